@@ -1,0 +1,1 @@
+"""The public functions, the instrumentor, and the wiring between the layers below."""

@@ -1,0 +1,1 @@
+"""Runs, span emission, the value codec and the policy protocol."""

@@ -1,0 +1,1 @@
+"""The reflight command: one file for each subcommand."""

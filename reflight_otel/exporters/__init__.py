@@ -1,0 +1,1 @@
+"""Where spans go: the journal and the recording file."""

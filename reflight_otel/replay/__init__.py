@@ -1,0 +1,1 @@
+"""The index of a recording, matching, ordering and divergence."""

@@ -1,0 +1,36 @@
+"""Where things lie in a store's folder."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    root: Path
+
+    @classmethod
+    def find(cls, directory: str | os.PathLike[str] | None = None) -> "Layout":
+        """Absolute from here on, so that a later `chdir` does not move the store."""
+        chosen = directory or os.environ.get("REFLIGHT_DIR") or ".reflight"
+        return cls(Path(os.path.abspath(os.path.expanduser(chosen))))
+
+    @property
+    def database(self) -> Path:
+        return self.root / "reflight.duckdb"
+
+    @property
+    def journals(self) -> Path:
+        return self.root / "journal"
+
+    def create(self) -> None:
+        """Make the folder private to its owner, and ignored by git.
+
+        A folder that already holds other things, such as a project, is left as it is.
+        """
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(self.root.iterdir()):
+            if self.root.stat().st_uid == os.getuid() and os.access(self.root, os.W_OK):
+                self.root.chmod(0o700)
+            (self.root / ".gitignore").write_text("*\n")
+        self.journals.mkdir(mode=0o700, exist_ok=True)

@@ -1,0 +1,1 @@
+"""The DuckDB store: writes, migrations and queries. Nothing else imports duckdb."""

@@ -1,0 +1,61 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.project import Project
+from tests.support.server import ModelServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+QUIET_LIBRARIES = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+}
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path):
+    """No test sees the developer's keys, store or backend, and internal errors raise."""
+    for name in list(os.environ):
+        if name.startswith(
+            ("REFLIGHT_", "_REFLIGHT_", "OTEL_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("REFLIGHT_DIR", str(tmp_path / ".reflight"))
+    monkeypatch.setenv("REFLIGHT_DEBUG", "1")
+    for name, value in QUIET_LIBRARIES.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted model on loopback, with every SDK pointed at it."""
+    with ModelServer() as running:
+        for name, value in running.environment.items():
+            monkeypatch.setenv(name, value)
+        yield running
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_a_skip_in_ci((yield))
+
+
+def _fail_a_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI: {report.longrepr[2]}"
+    return report
