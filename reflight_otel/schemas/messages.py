@@ -92,6 +92,17 @@ class Usage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
+    # The rest matters only to the price. Each count is part of one of those above.
+    cache_write_1h_tokens: int | None = None
+    input_audio_tokens: int | None = None
+    """Those that were not read from the cache."""
+    output_audio_tokens: int | None = None
+    output_image_tokens: int | None = None
+    web_searches: int | None = None
+    """Searches that the provider ran, and bills apart from tokens."""
+    service_tier: str | None = None
+    """Such as `flex`, `priority` or `fast`. None at the standard price."""
+
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:

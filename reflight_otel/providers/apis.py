@@ -1,0 +1,173 @@
+"""The model APIs, told apart by path and body and never by host.
+
+This runs inside the agent, so it imports nothing heavy, and no method raises on odd input.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+from reflight_otel.providers import wire
+from reflight_otel.providers.formats.anthropic import Messages
+from reflight_otel.providers.formats.embeddings import Embeddings
+from reflight_otel.providers.formats.gemini import Generate
+from reflight_otel.providers.formats.ollama import OllamaChat, OllamaGenerate
+from reflight_otel.providers.formats.openai_chat import Chat, Completions
+from reflight_otel.providers.formats.openai_responses import Responses
+from reflight_otel.providers.parameters import read_parameters
+from reflight_otel.providers.reader import ANY_TOOL, Reader, error_of
+from reflight_otel.schemas.messages import (
+    Message,
+    ModelRequest,
+    ModelResponse,
+    ToolDefinition,
+    ToolRequest,
+    ToolResult,
+)
+
+_MODEL_IN_PATH = re.compile(
+    r"/openai/deployments/([^/]+)/|/(?:models|tunedModels|endpoints)/([^/:]+):\w+/?$"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Api:
+    id: str
+    """Stored in recordings and part of the replay key, so it never changes."""
+    operation: str
+    """The `gen_ai.operation.name`."""
+    reader: Reader
+    distinctive_path: str | None = None
+    """A pattern for the end of a path that only this API has."""
+    generic_path: str | None = None
+    """A pattern for the end of a path that counts only if the body looks right too."""
+
+    def model(self, path: str, document: Mapping[str, Any] | None) -> str | None:
+        """The path's model wins: Azure serves the deployment whatever the body names."""
+        if named := _MODEL_IN_PATH.search(unquote(path)):
+            return wire.encodable(named[1] or named[2])
+        model = wire.string(_fields(document).get("model"))
+        return model and wire.encodable(model)
+
+    def declared_tools(self, document: Mapping[str, Any] | None) -> tuple[ToolDefinition, ...]:
+        """The tools that the program runs, and not those that the provider does."""
+        return tuple(self.reader.tools(_fields(document)))
+
+    def forced_tool(self, document: Mapping[str, Any] | None) -> str | None:
+        """The one tool that the model has to call, if the request leaves it no choice."""
+        choice = self.reader.tool_choice(_fields(document))
+        if choice != ANY_TOOL:
+            return choice
+        tools = self.declared_tools(document)
+        return tools[0].name if len(tools) == 1 else None
+
+    def latest_tool_results(self, document: Mapping[str, Any] | None) -> tuple[ToolResult, ...]:
+        """The results that follow the model's last turn. Earlier turns are not read."""
+        latest: list[Message] = []
+        for turn in reversed(self.reader.turns(_fields(document))):
+            message = self.reader.message(turn)
+            # A closing assistant message without calls is a start for the model to continue.
+            is_prefill = not latest and not any(isinstance(p, ToolRequest) for p in message.parts)
+            latest.append(message)
+            if message.role == "assistant" and not is_prefill:
+                break
+        parts = (part for message in _name_results(latest[::-1]) for part in message.parts)
+        return tuple(part for part in parts if isinstance(part, ToolResult))
+
+    def read_request(self, path: str, document: Mapping[str, Any] | None) -> ModelRequest:
+        fields, reader = _fields(document), self.reader
+        messages = [Message("system", reader.system(fields))]
+        messages.extend(map(reader.message, reader.turns(fields)))
+        return ModelRequest(
+            self.model(path, fields),
+            tuple(_name_results([message for message in messages if message.parts])),
+            self.declared_tools(fields),
+            read_parameters(reader.settings(fields), reader.parameter_names),
+        )
+
+    def read_response(self, body: bytes, content_type: str) -> ModelResponse:
+        """The framing is told from the bytes, because gateways mislabel it."""
+        documents = wire.documents(body)
+        response = self.reader.response(documents)
+        error = next(filter(None, map(error_of, documents)), None)
+        return replace(response, error=error) if error else response
+
+
+def _fields(document: Any) -> wire.Document:
+    if isinstance(document, dict):
+        return document
+    return dict(document) if isinstance(document, Mapping) else {}
+
+
+def _name_results(messages: list[Message]) -> list[Message]:
+    """Most formats give a result only the id of its call. Add the name, where the call is here."""
+    names: dict[str | None, str] = {}
+    named = []
+    for message in messages:
+        parts = list(message.parts)
+        for position, part in enumerate(parts):
+            if isinstance(part, ToolRequest) and part.id:
+                names[part.id] = part.name
+            elif isinstance(part, ToolResult) and not part.name and part.id in names:
+                parts[position] = ToolResult(part.id, names[part.id], part.content, part.is_error)
+        named.append(Message(message.role, tuple(parts), message.finish_reason))
+    return named
+
+
+_CLAUDE = "/publishers/anthropic/models/(?!count-tokens:)[^/]+"
+_APIS = (
+    Api("openai.chat", "chat", Chat(), "/chat/completions"),
+    Api("openai.responses", "chat", Responses(), None, "/responses"),
+    Api("openai.compact", "chat", Responses(), None, "/responses/compact"),
+    Api("anthropic.messages", "chat", Messages(), f"{_CLAUDE}:rawPredict", "/messages"),
+    Api("anthropic.stream", "chat", Messages(), f"{_CLAUDE}:streamRawPredict"),
+    Api("gemini.generate", "generate_content", Generate(), ":generateContent"),
+    Api("gemini.stream", "generate_content", Generate(), ":streamGenerateContent"),
+    Api("gemini.embed", "embeddings", Embeddings(), ":embedContent"),
+    Api("gemini.batch_embed", "embeddings", Embeddings(), ":batchEmbedContents"),
+    Api("gemini.predict_embed", "embeddings", Embeddings(), "/models/[^/]*embedding[^/]*:predict"),
+    Api("ollama.chat", "chat", OllamaChat(), None, "/api/chat"),
+    Api("ollama.generate", "text_completion", OllamaGenerate(), None, "/api/generate"),
+    Api("ollama.embed", "embeddings", Embeddings(), None, "/api/embed"),
+    Api("ollama.embeddings", "embeddings", Embeddings(), None, "/api/embeddings"),
+    Api(
+        "openai.embeddings",
+        "embeddings",
+        Embeddings(),
+        "/openai/deployments/[^/]+/embeddings",
+        "/embeddings",
+    ),
+    Api(
+        "openai.completions",
+        "text_completion",
+        Completions(),
+        "/openai/deployments/[^/]+/completions",
+        "/completions",
+    ),
+)
+"""The first that matches wins."""
+
+API_BY_ID: Mapping[str, Api] = {api.id: api for api in _APIS}
+
+_ROUTES = [
+    (re.compile(f"{pattern}/?$"), needs_body, api)
+    for api in _APIS
+    for pattern, needs_body in ((api.distinctive_path, False), (api.generic_path, True))
+    if pattern
+]
+
+
+def classify(method: str, path: str, document: Mapping[str, Any] | None) -> Api | None:
+    """The API that a request calls, or None if it does not ask a model for an answer."""
+    if method.upper() != "POST":
+        return None
+    path, fields = unquote(path), _fields(document)
+    for pattern, needs_body, api in _ROUTES:
+        if pattern.search(path) and (not needs_body or api.reader.recognises(fields)):
+            # A gateway mounted at /api has the same path as Ollama's older embeddings.
+            if api.id == "ollama.embeddings" and "prompt" not in fields:
+                continue
+            return api
+    return None

@@ -1,0 +1,96 @@
+"""Content, tool choice and usage, which OpenAI's APIs and their imitators share."""
+
+from typing import Any
+
+from reflight_otel.providers.reader import ANY_TOOL, media_at, special_tier, text_parts
+from reflight_otel.providers.wire import Document, array, count, first_count, mapping, string
+from reflight_otel.schemas.messages import Media, Other, Part, Reasoning, Text, Usage
+
+
+def content_parts(content: Any) -> tuple[Part, ...]:
+    return tuple(part for item in array(content) for part in _parts(item))
+
+
+def _parts(item: Any) -> tuple[Part, ...]:
+    if not isinstance(item, dict):
+        return text_parts(item)
+    kind = string(item.get("type")) or "text"
+    if kind in ("text", "input_text", "output_text", "refusal"):
+        return text_parts(item.get("text") or item.get("refusal"))
+    if kind == "thinking":  # Mistral
+        pieces = (string(mapping(p).get("text", p)) for p in array(item.get("thinking")))
+        return (Reasoning("".join(filter(None, pieces))),)
+    return (_media(kind, item) or Other(kind, item),)
+
+
+def _media(kind: str, item: Document) -> Media | None:
+    fields = {**item, **mapping(item.get(kind))}
+    modality = next((m for m in ("image", "audio", "video") if m in kind), "document")
+    for key in ("url", "image_url", "file_url", "document_url", "file_data"):
+        if url := string(fields.get(key)):
+            bare = key == "file_data" and not url.startswith("data:")
+            return Media(modality, data=url) if bare else media_at(modality, url)
+    if modality == "audio" and (data := string(fields.get("data"))):
+        encoding = string(fields.get("format"))
+        return Media(modality, encoding and f"audio/{encoding}", data=data)
+    file_id = string(fields.get("file_id"))
+    return Media(modality, file_id=file_id) if file_id else None
+
+
+def chosen_tool(choice: Any) -> str | None:
+    if choice in ("required", "any"):
+        return ANY_TOOL
+    choice = mapping(choice)
+    if choice.get("type") == "allowed_tools":
+        allowed = mapping(choice.get("allowed_tools")) or choice
+        if allowed.get("mode") != "required":
+            return None
+        tools = array(allowed.get("tools"))
+        return _name(mapping(tools[0])) if len(tools) == 1 else ANY_TOOL
+    return _name(choice)
+
+
+def _name(tool: Document) -> str | None:
+    return string(mapping(tool.get("function") or tool.get("custom") or tool).get("name"))
+
+
+def usage_of(usage: Document, model: str | None, tier: Any, searches: int = 0) -> Usage:
+    given = mapping(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    made = mapping(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    inputs = first_count(usage.get("prompt_tokens"), usage.get("input_tokens"))
+    outputs = first_count(usage.get("completion_tokens"), usage.get("output_tokens"))
+    reasoning = first_count(made.get("reasoning_tokens"), usage.get("reasoning_tokens"))
+    if inputs is not None and outputs is not None:
+        # xAI, and Gemini behind this API, count reasoning in the total but not in the output.
+        apart = (count(usage.get("total_tokens")) or 0) - inputs - outputs
+        if apart > 0 and (apart == reasoning or "gemini" in (model or "")):
+            outputs, reasoning = outputs + apart, apart
+    return Usage(
+        inputs,
+        outputs,
+        cache_read_tokens=first_count(
+            given.get("cached_tokens"),
+            usage.get("prompt_cache_hit_tokens"),
+            usage.get("cache_read_input_tokens"),
+            usage.get("cached_tokens"),
+        ),
+        cache_write_tokens=first_count(
+            given.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")
+        ),
+        reasoning_tokens=reasoning,
+        input_audio_tokens=count(given.get("audio_tokens")) or None,
+        output_audio_tokens=count(made.get("audio_tokens")) or None,
+        output_image_tokens=count(made.get("image_tokens")) or None,
+        web_searches=searches or None,
+        service_tier=special_tier(tier),
+    )
+
+
+def result_content(content: Any) -> Any:
+    """A tool's result as one string, where it was sent as nothing but blocks of text."""
+    if isinstance(content, list) and content:
+        parts = [_parts(item) if "type" in mapping(item) else () for item in content]
+        texts = [found[0].content for found in parts if found and isinstance(found[0], Text)]
+        if len(texts) == len(content):
+            return "".join(texts)
+    return content

@@ -1,0 +1,63 @@
+"""Who served a call. The host never decides how a body is read, only whose prices apply."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+_BY_HOST = {
+    r"api\.openai\.com": "openai",
+    r"api\.anthropic\.com": "anthropic",
+    r"(openai|cognitiveservices)\.azure\.(com|us|cn)|azure-api\.net": "azure.ai.openai",
+    r"ai\.azure\.com": "azure.ai.inference",
+    r"generativelanguage\.googleapis\.com": "gcp.gemini",
+    r"([\w-]+-)?aiplatform(\.[\w.-]+)?\.googleapis\.com": "gcp.vertex_ai",
+    r"bedrock-[\w.-]+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
+    r"groq\.com": "groq",
+    r"deepseek\.com": "deepseek",
+    r"mistral\.ai": "mistral_ai",
+    r"openrouter\.ai": "openrouter",
+    r"ollama\.com": "ollama",
+    r"x\.ai": "x_ai",
+    r"perplexity\.ai": "perplexity",
+    r"cohere\.(ai|com)": "cohere",
+    r"together\.(xyz|ai)": "together",
+    r"fireworks\.ai": "fireworks",
+    r"cerebras\.ai": "cerebras",
+    r"moonshot\.(ai|cn)": "moonshot_ai",
+}
+_BY_FORMAT = {"gemini": "gcp.gemini"}
+_OLLAMA_PORT = 11434
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    host: str | None
+    port: int | None
+    path: str
+
+
+@lru_cache(maxsize=1024)
+def endpoint_of(url: str) -> Endpoint:
+    try:
+        parts = urlsplit(url)
+        return Endpoint(parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme), parts.path)
+    except ValueError:
+        return Endpoint(None, None, "")
+
+
+@lru_cache(maxsize=1024)
+def provider_at(url: str, api_id: str) -> str:
+    """The `gen_ai.provider.name`. An unknown host goes by the maker of the API that it speaks."""
+    endpoint, maker = endpoint_of(url), api_id.partition(".")[0]
+    for pattern, provider in _BY_HOST.items():
+        if re.search(rf"(^|\.)({pattern})$", endpoint.host or ""):
+            return provider
+    if endpoint.port == _OLLAMA_PORT:
+        return "ollama"
+    if "/openai/deployments/" in endpoint.path:
+        return "azure.ai.openai"
+    if "/publishers/" in endpoint.path:
+        return "gcp.vertex_ai"
+    return _BY_FORMAT.get(maker, maker)

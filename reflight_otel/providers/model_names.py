@@ -1,0 +1,21 @@
+"""The forms that one model's name takes."""
+
+import re
+
+_PREFIX = re.compile(r"[^/]*/|(?:[a-z-]+\.)?(?:anthropic|openai|meta|mistral|amazon|cohere)\.")
+_VERSION = re.compile(
+    r"(?:[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d\d-\d\d|\d{4}|0\d\d)|[-:@]latest|-v\d+:\d+)$"
+)
+
+
+def forms(model: str) -> list[str]:
+    """The name in lower case, then without its date, then both without each prefix in turn."""
+    found = []
+    name = model.strip().lower()
+    while name:
+        found.append(plain := name)
+        while (shorter := _VERSION.sub("", plain)) != plain:
+            found.append(plain := shorter)
+        prefix = _PREFIX.match(name)
+        name = name[prefix.end() :] if prefix else ""
+    return found

@@ -1,0 +1,80 @@
+"""A user's prices: `{"my-model": {"input": 2.5, "output": 10}}`, in USD per million tokens."""
+
+import difflib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from reflight_otel.providers.rates import Rates
+from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.schemas.text_files import decode_text
+
+_FIELDS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+_EXAMPLE = '{"my-model": {"input": 2.5, "output": 10}}'
+_PLAIN_NUMBER = re.compile(r"\s*\$?(\d+(?:\.\d+)?)\s*")
+_HIGHEST_RATE = 1e9
+
+
+def read_price_file(path: Path) -> dict[str, Rates]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ReflightError(
+            f"Cannot read the prices in {path}: {error.strerror}. "
+            "Set REFLIGHT_PRICES to a JSON file, or unset it."
+        ) from None
+    text = decode_text(data, str(path))
+    try:
+        return _models(json.loads(text.rstrip() or "{}", object_pairs_hook=_once_each))
+    except json.JSONDecodeError as error:
+        problem = (
+            f"it is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}). "
+            f"Write it like {_EXAMPLE}"
+        )
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise ReflightError(f"Cannot use the prices in {path}: {problem}.")
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for given, value in pairs:
+        if (name := given.strip().lower()) in found:
+            raise ValueError(f"{given!r} is given twice. Keep one")
+        found[name] = value
+    return found
+
+
+def _models(document: Any) -> dict[str, Rates]:
+    if not isinstance(document, dict):
+        raise ValueError(f"it must be an object of model names, like {_EXAMPLE}")
+    return {model: _rates(model, entry) for model, entry in document.items()}
+
+
+def _rates(model: str, entry: Any) -> Rates:
+    if not isinstance(entry, dict):
+        raise ValueError(f"{model!r} must be a model's name with its prices, like {_EXAMPLE}")
+    for field in entry:
+        if field not in _FIELDS:
+            close = difflib.get_close_matches(field, _FIELDS, n=1)
+            hint = f"Did you mean {close[0]!r}? " if close else ""
+            raise ValueError(
+                f"{model!r} has the unknown field {field!r}. {hint}"
+                f"The fields are {', '.join(_FIELDS)}, in USD per million tokens"
+            )
+    given = {f: _rate(model, f, value) for f, value in entry.items() if value is not None}
+    if "input" not in given:
+        raise ValueError(f"{model!r} has no 'input' price. Write 0 if it is free")
+    return Rates(**given)
+
+
+def _rate(model: str, field: str, value: Any) -> float:
+    if isinstance(value, str) and (number := _PLAIN_NUMBER.fullmatch(value)):
+        value = float(number[1])
+    if type(value) not in (int, float) or not 0 <= value <= _HIGHEST_RATE:
+        raise ValueError(
+            f"{field!r} of {model!r} is {json.dumps(value)}. "
+            "Write USD per million tokens as a number, 0 or more, such as 2.5"
+        )
+    return float(value)

@@ -1,0 +1,149 @@
+"""JSON as it comes off the wire: any framing, any shape, cut anywhere. Nothing here raises."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import orjson
+
+Document: TypeAlias = Mapping[str, Any]
+
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_BEYOND_64_BITS = b"0" * 19
+_LARGEST_COUNT = 10**12
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
+
+
+def _integer(digits: str) -> int | str:
+    try:
+        return int(digits)
+    except ValueError:  # Python converts a few thousand digits at most.
+        return digits
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer, strict=False)
+
+
+def loads(data: bytes, default: Any = None) -> Any:
+    # orjson refuses lone surrogates and NaN, and rounds long integers without a word.
+    if _BEYOND_64_BITS not in data.translate(_DIGITS_TO_ZERO):
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:
+            pass
+    return parse(data.decode(errors="replace"), default)
+
+
+def parse(text: str, default: Any = None) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return default
+
+
+def dumps(value: Any) -> str:
+    """Strict JSON that can be encoded as UTF-8. NaN and infinities become null."""
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:
+        pass
+    try:
+        finite = json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+        return encodable(json.dumps(finite, ensure_ascii=False, separators=(",", ":")))
+    except (ValueError, RecursionError):
+        return "null"
+
+
+def encodable(text: str) -> str:
+    """A lone surrogate becomes U+FFFD, since one of them can fail a whole export."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """Streamed text, whose pieces may part the two halves of an escaped character."""
+    text = "".join(pieces)
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
+def documents(body: bytes) -> list[Document]:
+    """The whole JSON objects of a body: one, an array, one a line, or server-sent events."""
+    body = body.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not body.startswith((b"{", b"[")):
+        return objects(list(_events(body)))
+    whole = loads(body)
+    if whole is None:
+        return objects(list(_whole_values(body.decode(errors="replace").removeprefix("["))))
+    return objects(whole)
+
+
+def _events(body: bytes) -> Iterator[Any]:
+    lines: list[bytes] = []
+    for line in (*body.splitlines(), b""):
+        if line.startswith(b"data:"):
+            lines.append(line[5:])
+        elif lines and not line:
+            if (value := loads(b"\n".join(lines))) is not None:
+                yield value
+            elif len(lines) > 1:  # Some servers leave out the blank line between events.
+                yield from map(loads, lines)
+            lines = []
+
+
+def _whole_values(text: str) -> Iterator[Any]:
+    position = 0
+    while gap := _BETWEEN_VALUES.match(text, position):
+        try:
+            value, position = _DECODER.raw_decode(text, gap.end())
+        except (ValueError, RecursionError):
+            return
+        yield value
+
+
+def mapping(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+def array(value: Any) -> list[Any]:
+    """A lone value stands for an array of one, as several APIs allow."""
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
+
+
+def objects(value: Any) -> list[Document]:
+    return [item for item in array(value) if isinstance(item, dict)]
+
+
+def string(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def count(value: Any) -> int | None:
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and 0 <= value <= _LARGEST_COUNT else None
+
+
+def first_count(*values: Any) -> int | None:
+    for value in values:
+        if value is not None and (found := count(value)) is not None:
+            return found
+    return None
+
+
+def total(*values: Any) -> int | None:
+    """The sum of the counts that are given, or None if none is."""
+    known = [found for value in values if (found := count(value)) is not None]
+    return sum(known) if known else None
+
+
+def update(known: dict[str, Any], newer: Any) -> None:
+    """Streams repeat running totals, so the last value of each field wins."""
+    if isinstance(newer, dict):
+        known.update({key: value for key, value in newer.items() if value is not None})
