@@ -6,12 +6,13 @@ _PREFIX = re.compile(r"[^/]*/|(?:[a-z-]+\.)?(?:anthropic|openai|meta|mistral|ama
 _VERSION = re.compile(
     r"(?:[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d\d-\d\d|\d{4}|0\d\d)|[-:@]latest|-v\d+:\d+)$"
 )
+_LONGEST_NAME = 512
 
 
 def forms(model: str) -> list[str]:
     """The name in lower case, then without its date, then both without each prefix in turn."""
     found = []
-    name = model.strip().lower()
+    name = model[:_LONGEST_NAME].strip().lower()
     while name:
         found.append(plain := name)
         while (shorter := _VERSION.sub("", plain)) != plain:

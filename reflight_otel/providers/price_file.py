@@ -26,11 +26,12 @@ def read_price_file(path: Path) -> dict[str, Rates]:
         ) from None
     text = decode_text(data, str(path))
     try:
-        return _models(json.loads(text.rstrip() or "{}", object_pairs_hook=_once_each))
+        return _models(json.loads(text, object_pairs_hook=_once_each))
     except json.JSONDecodeError as error:
+        where = f"not valid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
         problem = (
-            f"it is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}). "
-            f"Write it like {_EXAMPLE}"
+            f"it is {where if text.strip() else 'empty'}. "
+            f"Write it like {_EXAMPLE}, with no comments, code fences or trailing commas"
         )
     except (ValueError, RecursionError) as error:
         problem = str(error)
