@@ -13,6 +13,7 @@ from reflight_otel.providers import wire
 from reflight_otel.providers.formats.anthropic import Messages
 from reflight_otel.providers.formats.embeddings import Embeddings
 from reflight_otel.providers.formats.gemini import Generate
+from reflight_otel.providers.formats.gemini_interactions import Interactions
 from reflight_otel.providers.formats.ollama import OllamaChat, OllamaGenerate
 from reflight_otel.providers.formats.openai_chat import Chat, Completions
 from reflight_otel.providers.formats.openai_responses import Responses
@@ -125,6 +126,7 @@ _APIS = (
     Api("anthropic.stream", "chat", Messages(), f"{_CLAUDE}:streamRawPredict"),
     Api("gemini.generate", "generate_content", Generate(), ":generateContent"),
     Api("gemini.stream", "generate_content", Generate(), ":streamGenerateContent"),
+    Api("gemini.interactions", "generate_content", Interactions(), None, r"/v\d.*/interactions"),
     Api("gemini.embed", "embeddings", Embeddings(), ":embedContent"),
     Api("gemini.batch_embed", "embeddings", Embeddings(), ":batchEmbedContents"),
     Api("gemini.predict_embed", "embeddings", Embeddings(), "/models/[^/]*embedding[^/]*:predict"),

@@ -69,6 +69,16 @@ REQUESTS = {
         "toolConfig": {"functionCallingConfig": {"mode": "ANY"}},
         "generationConfig": {"maxOutputTokens": 9},
     },
+    "gemini.interactions": {
+        "system_instruction": "Be brief.",
+        "input": [
+            {"type": "image", "mime_type": "image/png", "data": "ab+/"},
+            {"type": "function_call", "id": "c", "name": "add", "arguments": {"n": 1}},
+            {"type": "function_result", "call_id": "c", "result": "2"},
+        ],
+        "tools": [{"type": "function", "name": "add", "parameters": SCHEMA}],
+        "generation_config": {"max_output_tokens": 9, "tool_choice": "any"},
+    },
 }
 RESULT = ToolResult("c", "add", "2")
 

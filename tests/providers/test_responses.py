@@ -96,7 +96,24 @@ def ollama():
     return "ollama.chat", {"message": {"content": "Well", "tool_calls": calls}, **end}, stream
 
 
-FORMATS = [chat, responses, anthropic, gemini, ollama]
+def interactions():
+    calls = [{"type": "function_call", "id": key, "name": f"look_{key}"} for key in CITIES]
+    usage = {"total_input_tokens": 30, "total_output_tokens": 7}
+    end = {"status": "requires_action", "usage": usage}
+    start, delta = {"event_type": "step.start"}, {"event_type": "step.delta"}
+    stream = sse(
+        {**start, "index": 0, "step": {"type": "model_output"}},
+        *({**delta, "index": 0, "delta": {"type": "text", "text": piece}} for piece in "Well"),
+        *({**start, "index": i + 1, "step": call} for i, call in enumerate(calls)),
+        *({**delta, "index": i + 1, "delta": {"arguments": piece}} for i, piece in PIECES),
+        {"event_type": "interaction.completed", "interaction": end},
+    )
+    steps = [{"type": "model_output", "content": [{"type": "text", "text": "Well"}]}]
+    steps += [{**call, "arguments": {"city": CITIES[call["id"]]}} for call in calls]
+    return "gemini.interactions", {**end, "steps": steps}, stream
+
+
+FORMATS = [chat, responses, anthropic, gemini, interactions, ollama]
 
 
 @pytest.mark.parametrize("wire", FORMATS)
