@@ -53,11 +53,12 @@ class ChunkTable:
         if not all(map(_is_utf8, middle)):
             return None
         chunked = Chunked(_cut(base.ranges, 0, head), [])
-        self._place(middle, chunked)
+        continues = head > 0 and head + tail == len(base.pieces)
+        self._place(middle, chunked, reuse=not continues)
         for first, last in _cut(base.ranges, len(base.pieces) - tail, len(base.pieces)):
             _extend(chunked.ranges, first, last)
         self._join_fragments(chunked)
-        if head and head + tail == len(base.pieces):
+        if continues:
             self._recent.remove(base)
         self._recent.appendleft(_Request(pieces, chunked.ranges))
         return chunked
@@ -70,17 +71,21 @@ class ChunkTable:
                 best, most = request, count
         return best, most
 
-    def _place(self, pieces: Sequence[bytes], chunked: Chunked) -> None:
+    def _place(self, pieces: Sequence[bytes], chunked: Chunked, *, reuse: bool) -> None:
+        """Known text is written again where that extends a strand, and wherever `reuse` is off.
+
+        Otherwise an agent that repeats itself would gain a range on every turn.
+        """
         ranges, first_new_id = chunked.ranges, self._strands * STRAND
         for piece in pieces:
             following = ranges[-1][1] + 1 if ranges else 0
             can_grow = self._is_free(following) and following // STRAND not in self._joined
-            if self._pieces.get(following) == piece:
+            known = self._ids.get(piece) if reuse else None
+            if reuse and self._pieces.get(following) == piece:
                 _extend(ranges, following, following)
-            elif can_grow and (following < first_new_id or piece not in self._ids):
-                # Even known text: an agent that repeats itself would gain a range on every turn.
+            elif can_grow and (following < first_new_id or known is None):
                 self._write(following, piece, chunked)
-            elif (known := self._ids.get(piece)) is not None:
+            elif known is not None:
                 _extend(ranges, known, known)
             else:
                 self._write(self._new_strand(), piece, chunked)

@@ -1,0 +1,123 @@
+"""Opens a store with every journalled span in it, whoever else is using it."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Final
+
+from reflight_otel.api.folding import Fold
+from reflight_otel.api.notices import notify
+from reflight_otel.api.pricing import Pricing
+from reflight_otel.exporters.journal_files import find_writers, has_journals
+from reflight_otel.exporters.line_reader import load, parse_line
+from reflight_otel.exporters.recording_file import recording_lines
+from reflight_otel.schemas.errors import StoreError
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.span import Recording
+from reflight_otel.store import reads
+from reflight_otel.store.database import (
+    Connection,
+    Held,
+    Unavailable,
+    copy_database,
+    open_database,
+    translated,
+)
+from reflight_otel.store.turns import turn
+
+_WRITER_PATIENCE_S: Final = 10
+_READER_PATIENCE_S: Final = 300
+
+
+def exists(layout: Layout) -> bool:
+    if os.path.isfile(layout.root):
+        raise StoreError(f"{layout.root} is a file; give the store's folder, such as .reflight")
+    return has_journals(layout) or os.path.exists(layout.database)
+
+
+def fold_now(layout: Layout) -> None:
+    if has_journals(layout):
+        with writing(layout):
+            pass
+
+
+@contextmanager
+def writing(layout: Layout) -> Iterator[Connection]:
+    """The store itself, up to date. Raises `Unavailable` if it cannot be written."""
+    with (
+        turn(layout, write=True, patience_s=_WRITER_PATIENCE_S),
+        open_database(layout.database, write=True) as connection,
+    ):
+        for writer in Fold(connection, Pricing(layout)).journals(find_writers(layout)):
+            writer.delete_finished()
+        yield connection
+
+
+@contextmanager
+def reading(layout: Layout) -> Iterator[Connection]:
+    """The store, or a copy where it cannot be brought up to date. A missing store reads empty."""
+    with ExitStack() as stack:
+        if not exists(layout):
+            yield stack.enter_context(open_database(None, write=False))
+            return
+        connection = None if has_journals(layout) else _open_if_current(layout, stack)
+        yield connection or _open_after_folding(layout, stack) or _open_copy(layout, stack)
+
+
+@contextmanager
+def reading_recording(recording: Recording, layout: Layout) -> Iterator[Connection]:
+    """A store in memory that holds just this run."""
+    with open_database(None, write=False) as connection:
+        fold = Fold(connection, Pricing(layout))
+        for line in recording_lines(recording):
+            fold.add(parse_line(load(line)), "file")
+        fold.commit(live=())
+        yield connection
+
+
+@contextmanager
+def _read_only(layout: Layout) -> Iterator[Connection]:
+    with (
+        turn(layout, write=False, patience_s=_READER_PATIENCE_S),
+        open_database(layout.database, write=False) as connection,
+    ):
+        yield connection
+
+
+def _open_if_current(layout: Layout, stack: ExitStack) -> Connection | None:
+    try:
+        with ExitStack() as attempt:
+            connection = attempt.enter_context(_read_only(layout))
+            # With no journal left, a run that was running has lost its writer.
+            if Pricing(layout).has_changed(connection) or reads.any_running(connection):
+                return None
+            stack.push(attempt.pop_all())
+            return connection
+    except Unavailable:
+        return None
+
+
+def _open_after_folding(layout: Layout, stack: ExitStack) -> Connection | None:
+    try:
+        with writing(layout):
+            pass
+        return stack.enter_context(_read_only(layout))
+    except Held:
+        return None
+    except Unavailable as error:
+        notify(f"{error}; reading a temporary copy, with the journals added")
+        return None
+
+
+def _open_copy(layout: Layout, stack: ExitStack) -> Connection:
+    with translated(layout.database):
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="reflight-"))
+    copy = Path(folder) / layout.database.name
+    with turn(layout, write=False, patience_s=_READER_PATIENCE_S):
+        copy_database(layout.database, copy)
+        with open_database(copy, write=True, shown=layout.database) as connection:
+            # Broken lines are reported once, by the fold that moves past them for good.
+            Fold(connection, Pricing(layout), report=lambda _: None).journals(find_writers(layout))
+    return stack.enter_context(open_database(copy, write=False, shown=layout.database))

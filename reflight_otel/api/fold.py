@@ -1,0 +1,64 @@
+"""Starts the fold, which moves journalled spans into DuckDB. Importing this loads no database."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from reflight_otel.api.notices import notify
+from reflight_otel.schemas.layout import Layout
+
+_LONGEST_WAIT_S: Final = 60
+_children: dict[Layout, list["subprocess.Popen[bytes]"]] = {}
+os.register_at_fork(after_in_child=_children.clear)
+
+
+def fold(layout: Layout) -> None:
+    """In this process. Raises `StoreError` if the store cannot be written; the journals stay."""
+    from reflight_otel.api.access import fold_now
+
+    fold_now(layout)
+
+
+def fold_in_child(layout: Layout, *, wait: bool) -> None:
+    """For a process that is recording. Never raises: what is not folded now is folded later."""
+    try:
+        running = [child for child in _children.get(layout, ()) if child.poll() is None]
+        _children[layout] = running
+        if (running and not wait) or not _has_files(layout.journals):
+            return
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "reflight_otel.api.fold_child", layout.root],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            cwd="/",
+            env=_environment(),
+            start_new_session=True,  # Ctrl-C is for the agent.
+        )
+        running.append(child)
+        if wait:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_LONGEST_WAIT_S)
+    except Exception as error:
+        notify(f"could not update {layout.database} ({error}); the next query will")
+
+
+def _has_files(folder: Path) -> bool:
+    return os.path.isdir(folder) and bool(os.listdir(folder))
+
+
+def _environment() -> dict[str, str]:
+    environment = {**os.environ, "_REFLIGHT_OFF": "1"}
+    folders = map(os.path.abspath, environment.pop("PYTHONPATH", "").split(os.pathsep))
+    if kept := [folder for folder in folders if _holds_libraries(Path(folder))]:
+        environment["PYTHONPATH"] = os.pathsep.join(kept)
+    if prices := environment.get("REFLIGHT_PRICES"):
+        environment["REFLIGHT_PRICES"] = os.path.abspath(os.path.expanduser(prices))
+    return environment
+
+
+def _holds_libraries(folder: Path) -> bool:
+    """Not a launcher's start-up hooks, nor the user's project, whose modules could shadow ours."""
+    return (folder / "reflight_otel").is_dir() or any(folder.glob("*.dist-info"))

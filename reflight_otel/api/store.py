@@ -1,0 +1,121 @@
+"""`open_store()`: recorded runs from Python."""
+
+import os
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from reflight_otel.api.access import exists, reading, writing
+from reflight_otel.api.lookup import opened, recording_in_file, resolve, stored_recording
+from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.run import Finding, Run, RunSummary, Severity
+from reflight_otel.schemas.span import Recording
+from reflight_otel.store import reads, writes
+from reflight_otel.store.database import transaction
+from reflight_otel.store.user_sql import run_query
+
+
+class Store:
+    """Holds the database only during each call, and sees all that was recorded before the call."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    @property
+    def directory(self) -> Path:
+        return self._layout.root
+
+    def runs(
+        self,
+        *,
+        name: str | None = None,
+        status: str | None = None,
+        verdict: str | None = None,
+        since: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """Newest first. A `since` without a time zone is local time."""
+        conditions = [
+            ("name = ?", name),
+            ("status = ?", status),
+            ("verdict = ?", verdict),
+            ("started_at >= ?", since and since.astimezone()),
+        ]
+        with reading(self._layout) as connection:
+            return reads.summaries(connection, [c for c in conditions if c[1] is not None], limit)
+
+    def run(self, ref: str | os.PathLike[str]) -> Run:
+        """By name (the newest), id or unique start of one, `last`, or a recording file."""
+        with opened(os.fspath(ref), self._layout) as (connection, run_id):
+            return reads.run(connection, run_id)
+
+    def sql(
+        self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """One read-only query, with `?` or `$name` for each parameter. JSON columns are text."""
+        with reading(self._layout) as connection:
+            table = run_query(connection, query, parameters)
+        return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+
+    def add_finding(
+        self,
+        ref: str,
+        label: str,
+        *,
+        severity: Severity = "fail",
+        detail: str = "",
+        step: int | None = None,
+        fingerprint: str | None = None,
+        source: str = "user",
+    ) -> Finding:
+        """Adding it again, with the same step, fingerprint and source, replaces it."""
+        if severity not in get_args(Severity):
+            raise ReflightError(f"a finding's severity is 'warn' or 'fail', not {severity!r}")
+        if not label:
+            raise ReflightError("a finding needs a label, such as 'wrong_slot'")
+        with (writing if exists(self._layout) else reading)(self._layout) as connection:
+            run_id = resolve(connection, ref, self._layout)
+            if step is not None:
+                check_step(reads.run(connection, run_id), step)
+            finding = Finding(
+                run_id=run_id,
+                step=step,
+                label=label,
+                severity=severity,
+                fingerprint=fingerprint or label,
+                detail=detail or "",
+                source=source,
+            )
+            with transaction(connection):
+                writes.add_findings(connection, [finding])
+        return finding
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """There is nothing to close, but `with open_store() as store` is what people write."""
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.directory)!r})"
+
+
+def open_store(directory: str | os.PathLike[str] | None = None) -> Store:
+    """The store in `directory`, else in `$REFLIGHT_DIR`, else in `.reflight`. Creates nothing."""
+    return Store(Layout.find(directory))
+
+
+def check_step(run: Run, step: int) -> None:
+    if step not in range(len(run.steps)):
+        held = f"its steps are 0 to {len(run.steps) - 1}" if run.steps else "it made no calls"
+        raise ReflightError(f"run {run.run_id[:8]} has no step {step}: {held}")
+
+
+def load_recording(ref: str, layout: Layout) -> tuple[Recording, bool]:
+    """With whether this store recorded it itself, so that its command can be trusted."""
+    if recording := recording_in_file(ref, layout):
+        return recording, False
+    with reading(layout) as connection:
+        return stored_recording(connection, resolve(connection, ref, layout))

@@ -1,0 +1,59 @@
+"""Turns the OpenTelemetry SDK's spans into ours."""
+
+import json
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any, cast
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import StatusCode, format_span_id, format_trace_id
+
+from reflight_otel.schemas.span import Event, Link, Span, SpanKind, Value
+from reflight_otel.schemas.wire import from_wire
+
+
+def from_sdk(span: ReadableSpan) -> Span | None:
+    """None for a span without ids."""
+    if (context := span.get_span_context()) is None:
+        return None
+    attributes, payloads = from_wire(_attributes(span.attributes))
+    failed = span.status.status_code is StatusCode.ERROR
+    return Span(
+        trace_id=format_trace_id(context.trace_id),
+        span_id=format_span_id(context.span_id),
+        parent_span_id=format_span_id(span.parent.span_id) if span.parent else None,
+        name=str(span.name),
+        span_kind=cast(SpanKind, span.kind.name.lower()),
+        start_ns=int(span.start_time or 0),
+        end_ns=None if span.end_time is None else int(span.end_time),
+        error=(span.status.description or "") if failed else None,
+        attributes=attributes,
+        payloads=payloads,
+        events=tuple(
+            Event(str(e.name), int(e.timestamp), _attributes(e.attributes)) for e in span.events
+        ),
+        links=tuple(
+            Link(format_trace_id(k.context.trace_id), format_span_id(k.context.span_id))
+            for k in span.links
+        ),
+        resource=_attributes(span.resource.attributes),
+    )
+
+
+def _attributes(attributes: Mapping[str, Any] | None) -> dict[str, Value]:
+    return {key: _value(value) for key, value in (attributes or {}).items() if value is not None}
+
+
+def _value(value: Any) -> Value:
+    """What the format has no type for is kept as JSON text, with bytes in base64."""
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple) and all(isinstance(v, str | int | float) for v in value):
+        return tuple(value)
+    return str(_plain(value)) if isinstance(value, bytes) else json.dumps(value, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    return dict(value) if isinstance(value, Mapping) else str(value)

@@ -1,0 +1,136 @@
+"""Our own queries."""
+
+import difflib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from typing import Any, Final
+
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.errors import RunNotFound
+from reflight_otel.schemas.run import Finding, Run, RunSummary, Step
+from reflight_otel.store.database import Connection
+from reflight_otel.store.writes import Row, storable
+
+_SUMMARY: Final = ", ".join(field.name for field in fields(RunSummary))
+_SPAN: Final = """run_id, trace_id, span_id, parent_span_id, name, span_kind, start_ns, end_ns,
+    error, attributes, derived, rest, request, chunk_table, ranges, response, is_local"""
+
+
+def rows(connection: Connection, query: str, parameters: Sequence[Any] = ()) -> list[Row]:
+    values = [storable(value) if isinstance(value, str) else value for value in parameters]
+    cursor = connection.execute(query, values)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def summaries(
+    connection: Connection, conditions: Sequence[tuple[str, Any]] = (), limit: int | None = None
+) -> list[RunSummary]:
+    """Newest first. Each condition is SQL of ours with one `?`, and the value for it."""
+    where = " AND ".join(["true", *(clause for clause, _ in conditions)])
+    query = f"SELECT {_SUMMARY} FROM runs WHERE {where} ORDER BY started_at DESC, run_id DESC"
+    if limit is not None:
+        query += f" LIMIT {min(max(int(limit), 0), 2**31)}"
+    return [RunSummary(**row) for row in rows(connection, query, [v for _, v in conditions])]
+
+
+def find_run(connection: Connection, ref: str) -> str | None:
+    """The run that `ref` names: `last`, an id, the newest of a name, or the start of one id."""
+
+    def newest(where: str, *values: str, limit: int = 1) -> list[str]:
+        query = f"SELECT run_id FROM internal.runs WHERE {where} ORDER BY start_ns DESC, 1 DESC"
+        return [row["run_id"] for row in rows(connection, f"{query} LIMIT {limit}", values)]
+
+    if ref == "last":
+        found = newest("true")
+    else:
+        found = newest("run_id = ?", ref) or newest("name = ?", ref)
+    if not found and ref:
+        found = newest("starts_with(run_id, ?)", ref, limit=4) or newest(
+            "trace_id = ?", ref, limit=4
+        )
+    if len(found) > 1:
+        raise RunNotFound(f"{ref!r} fits several runs ({', '.join(found)}); give more of the id")
+    return found[0] if found else None
+
+
+def any_running(connection: Connection) -> bool:
+    return bool(rows(connection, "SELECT 1 FROM internal.runs WHERE status = 'running' LIMIT 1"))
+
+
+def near_names(connection: Connection, ref: str) -> list[str]:
+    query = """
+        SELECT name FROM internal.runs WHERE name IS NOT NULL
+        GROUP BY name ORDER BY jaro_winkler_similarity(lower(name), lower(?)) DESC LIMIT 50
+    """
+    names = [row["name"] for row in rows(connection, query, [ref])]
+    holding = [name for name in names if ref and ref.lower() in name.lower()]
+    return list(dict.fromkeys(difflib.get_close_matches(ref, [*names, "last"]) + holding))[:3]
+
+
+def run(connection: Connection, run_id: str) -> Run:
+    (summary,) = rows(connection, f"SELECT {_SUMMARY} FROM runs WHERE run_id = ?", [run_id])
+    query = "FROM findings WHERE run_id = ? ORDER BY step NULLS LAST, label, fingerprint"
+    findings = tuple(Finding(**row) for row in rows(connection, query, [run_id]))
+    steps, notes = _steps(connection, run_id), dict.fromkeys(_notes(connection, run_id))
+    return Run(**summary, steps=steps, findings=findings, notes=tuple(notes))
+
+
+def span_rows(connection: Connection, run_id: str) -> list[Row]:
+    """The root, the parts, then the calls by step."""
+    order = "kind IS DISTINCT FROM 'run', step NULLS FIRST, start_ns, span_id"
+    query = f"SELECT {_SPAN} FROM internal.spans WHERE run_id = ? ORDER BY {order}"
+    return rows(connection, query, [run_id])
+
+
+def chunk_tables(connection: Connection, run_id: str) -> dict[str, dict[int, bytes]]:
+    query = "SELECT chunk_table, id, encode(text) FROM internal.chunks WHERE run_id = ?"
+    tables: dict[str, dict[int, bytes]] = {}
+    for table, chunk_id, data in connection.execute(query, [run_id]).fetchall():
+        tables.setdefault(table, {})[chunk_id] = data
+    return tables
+
+
+def unpriced_rows(connection: Connection, page: int = 5000) -> Iterator[list[Row]]:
+    """Model calls with tokens but no cost, a page at a time. Rows may change between pages."""
+    connection.execute("""
+        CREATE OR REPLACE TEMP TABLE unpriced AS
+        SELECT trace_id, span_id, row_number() OVER () - 1 AS n FROM internal.spans
+        WHERE kind = 'llm' AND cost_usd IS NULL AND input_tokens IS NOT NULL
+    """)
+    query = f"""
+        SELECT {_SPAN} FROM internal.spans
+        SEMI JOIN (FROM unpriced WHERE n // {page} = ?) USING (trace_id, span_id)
+    """
+    number = 0
+    while found := rows(connection, query, [number]):
+        yield found
+        number += 1
+
+
+def _steps(connection: Connection, run_id: str) -> tuple[Step, ...]:
+    query = """
+        SELECT step, span_id, kind, coalesce(call, name) AS name, within,
+            timezone('UTC', make_timestamp(start_ns // 1000)) AS started_at,
+            (end_ns - start_ns) / 1e6 AS duration_ms, outcome, is_error, problem AS error, result,
+            arguments, call_id, provider, request_model, model, http_status, input_tokens,
+            output_tokens, cost_usd, requested_tools
+        FROM internal.spans WHERE run_id = ? AND step IS NOT NULL ORDER BY step
+    """
+    found = rows(connection, query, [run_id])
+    step_of = {row["span_id"]: row["step"] for row in found}
+    for row in found:
+        row["within"] = step_of.get(row["within"])
+        row["arguments"] = json.loads(row["arguments"] or "null")
+        row["requested_tools"] = tuple(row["requested_tools"] or ())
+    return tuple(Step(**row) for row in found)
+
+
+def _notes(connection: Connection, run_id: str) -> Iterator[str]:
+    query = f"""
+        SELECT from_json(TRY_CAST(attributes ->> '{attr.RUN_NOTES}' AS JSON), '["VARCHAR"]') AS notes
+        FROM internal.spans WHERE run_id = ? AND kind IN ('run', 'part') ORDER BY start_ns
+    """
+    for row in rows(connection, query, [run_id]):
+        yield from filter(None, row["notes"] or ())

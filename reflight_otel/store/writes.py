@@ -1,0 +1,161 @@
+"""Changes to the store's tables. The caller holds the transaction."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Final, NamedTuple, TypeAlias
+
+import orjson
+
+from reflight_otel.schemas.run import Finding
+from reflight_otel.store.database import Connection
+from reflight_otel.store.migrations import script
+
+Row: TypeAlias = dict[str, Any]
+"""Values by column name, with JSON columns as text. What is left out is NULL."""
+
+_SURROGATE: Final = re.compile("[\ud800-\udfff]")
+
+
+class Offset(NamedTuple):
+    bytes: int
+    lines: int
+
+
+def to_json(value: Any) -> str:
+    """JSON that DuckDB takes: a lone surrogate becomes U+FFFD."""
+    try:
+        return orjson.dumps(value).decode()
+    except TypeError:
+        return storable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def storable(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def add_spans(connection: Connection, spans: Sequence[Row], chunks: Sequence[Row]) -> None:
+    """Of two copies of a span, an ended one wins, then one recorded here, then the first."""
+    best: dict[tuple[str, str], Row] = {}
+    for row in spans:
+        held = best.setdefault((row["trace_id"], row["span_id"]), row)
+        if _rank(row) > _rank(held):
+            best[row["trace_id"], row["span_id"]] = row
+    if best:
+        _stage(connection, "spans", list(best.values()))
+        connection.execute("""
+            DELETE FROM internal.spans s USING staged n
+            WHERE s.trace_id = n.trace_id AND s.span_id = n.span_id
+                AND (n.end_ns IS NOT NULL, n.is_local) > (s.end_ns IS NOT NULL, s.is_local);
+            INSERT INTO internal.spans
+            FROM staged ANTI JOIN internal.spans USING (trace_id, span_id)
+            ORDER BY run_id, start_ns
+        """)
+    if chunks:
+        _stage(
+            connection, "chunks", list({(c["chunk_table"], c["id"]): c for c in chunks}.values())
+        )
+        connection.execute("""
+            INSERT INTO internal.chunks
+            FROM staged ANTI JOIN internal.chunks USING (chunk_table, id) ORDER BY chunk_table, id
+        """)
+
+
+def summarize(connection: Connection, touched: Collection[str], live: Collection[str]) -> list[str]:
+    """Bring up to date these runs and any whose writers have died. Returns those that are over."""
+    stage_names(connection, "live", live)
+    stage_names(connection, "touched", touched)
+    connection.execute("""
+        INSERT INTO touched
+        SELECT run_id FROM (SELECT run_id, unnest(writers) AS writer FROM internal.runs
+                            WHERE status = 'running')
+        GROUP BY run_id HAVING NOT bool_or(writer IN (FROM live))
+    """)
+    if not connection.execute("FROM touched LIMIT 1").fetchall():
+        return []
+    connection.execute(script("summarize"))
+    over = "SELECT run_id FROM internal.runs WHERE run_id IN (FROM touched) AND status <> 'running'"
+    return [run_id for (run_id,) in connection.execute(over).fetchall()]
+
+
+def read_offsets(connection: Connection) -> dict[str, Offset]:
+    rows = connection.execute("FROM internal.offsets").fetchall()
+    return {segment: Offset(size, lines) for segment, size, lines in rows}
+
+
+def write_offsets(connection: Connection, offsets: Mapping[str, Offset]) -> None:
+    _stage(connection, "offsets", [{"segment": s, **at._asdict()} for s, at in offsets.items()])
+    connection.execute("DELETE FROM internal.offsets; INSERT INTO internal.offsets FROM staged")
+
+
+def add_findings(connection: Connection, findings: Sequence[Finding]) -> None:
+    """A finding replaces an earlier one of the same run, step, fingerprint and source."""
+    _stage(connection, "findings", [asdict(finding) for finding in findings])
+    connection.execute("""
+        DELETE FROM internal.findings f USING staged n
+        WHERE f.run_id = n.run_id AND f.step IS NOT DISTINCT FROM n.step
+            AND f.fingerprint = n.fingerprint AND f.source = n.source;
+        INSERT INTO internal.findings
+        SELECT DISTINCT ON (run_id, step, fingerprint, source) * FROM staged
+    """)
+
+
+def set_costs(connection: Connection, rows: Sequence[Row]) -> None:
+    """Each row has a span's ids, its cost, and its attributes with that cost among them."""
+    _stage(connection, "spans", rows)
+    connection.execute("""
+        UPDATE internal.spans s
+        SET cost_usd = n.cost_usd, attributes = n.attributes, derived = n.derived
+        FROM staged n WHERE s.trace_id = n.trace_id AND s.span_id = n.span_id
+    """)
+
+
+def delete_runs(connection: Connection, run_ids: Collection[str]) -> set[str]:
+    """With the application's spans in their traces, unless another run shares the trace.
+
+    Returns the writers whose journals held them.
+    """
+    stage_names(connection, "doomed", run_ids)
+    query = "SELECT DISTINCT unnest(writers) FROM internal.runs WHERE run_id IN (FROM doomed)"
+    writers = {writer for (writer,) in connection.execute(query).fetchall()}
+    connection.execute("""
+        DELETE FROM internal.spans WHERE run_id IS NULL AND trace_id IN (
+            SELECT trace_id FROM internal.runs
+            GROUP BY trace_id HAVING bool_and(run_id IN (FROM doomed)))
+    """)
+    for table in ("spans", "chunks", "findings", "runs"):
+        connection.execute(f"DELETE FROM internal.{table} WHERE run_id IN (FROM doomed)")
+    return writers
+
+
+def delete_stray_spans(connection: Connection, before_ns: int) -> int:
+    """The application's old spans in traces that hold no run. Returns how many."""
+    query = """
+        DELETE FROM internal.spans WHERE run_id IS NULL AND start_ns < ?
+            AND trace_id NOT IN (SELECT trace_id FROM internal.runs)
+    """
+    return int(connection.execute(query, [before_ns]).fetchall()[0][0])
+
+
+def stage_names(connection: Connection, table: str, names: Collection[str]) -> None:
+    connection.execute(
+        f"CREATE OR REPLACE TEMP TABLE {table} AS "
+        """SELECT unnest(from_json(?::VARCHAR, '["VARCHAR"]')) AS name""",
+        [to_json(list(names))],
+    )
+
+
+def _rank(row: Row) -> tuple[bool, bool]:
+    return row["end_ns"] is not None, row["is_local"]
+
+
+def _stage(connection: Connection, table: str, rows: Sequence[Row]) -> None:
+    """Fill `staged`, shaped like the table. One JSON parameter is far quicker than a row each."""
+    columns = connection.execute(f"DESCRIBE internal.{table}").fetchall()
+    shape = {name: "VARCHAR" if kind == "JSON" else kind for name, kind, *_ in columns}
+    connection.execute(
+        "CREATE OR REPLACE TEMP TABLE staged AS SELECT unnest(row) "
+        f"FROM (SELECT unnest(from_json(?::VARCHAR, '{json.dumps([shape])}')) AS row)",
+        [to_json(rows)],
+    )
