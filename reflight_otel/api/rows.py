@@ -32,6 +32,7 @@ def row_of(span: Span, derived: Attributes) -> Row:
     """The columns that hold the span itself. `derived` attributes show in SQL alone."""
     head = head_of(span)
     row = {name: head.get(name) for name in _COLUMNS}
+    rest: dict[str, Any]
     try:
         orjson.dumps(head)
         rest = {name: head[name] for name in _EXTRAS if name in head}

@@ -8,10 +8,11 @@ from typing import Any, Self, get_args
 
 from reflight_otel.api.access import exists, reading, writing
 from reflight_otel.api.lookup import opened, recording_in_file, resolve, stored_recording
+from reflight_otel.api.rows import span_of
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
-from reflight_otel.schemas.run import Finding, Run, RunSummary, Severity
-from reflight_otel.schemas.span import Recording
+from reflight_otel.schemas.run import Finding, Run, RunSummary, Severity, Step
+from reflight_otel.schemas.span import Recording, Span
 from reflight_otel.store import reads, writes
 from reflight_otel.store.database import transaction
 from reflight_otel.store.user_sql import run_query
@@ -78,7 +79,7 @@ class Store:
         with (writing if exists(self._layout) else reading)(self._layout) as connection:
             run_id = resolve(connection, ref, self._layout)
             if step is not None:
-                check_step(reads.run(connection, run_id), step)
+                _check_step(reads.run(connection, run_id), step)
             finding = Finding(
                 run_id=run_id,
                 step=step,
@@ -107,7 +108,7 @@ def open_store(directory: str | os.PathLike[str] | None = None) -> Store:
     return Store(Layout.find(directory))
 
 
-def check_step(run: Run, step: int) -> None:
+def _check_step(run: Run, step: int) -> None:
     if step not in range(len(run.steps)):
         held = f"its steps are 0 to {len(run.steps) - 1}" if run.steps else "it made no calls"
         raise ReflightError(f"run {run.run_id[:8]} has no step {step}: {held}")
@@ -119,3 +120,11 @@ def load_recording(ref: str, layout: Layout) -> tuple[Recording, bool]:
         return recording, False
     with reading(layout) as connection:
         return stored_recording(connection, resolve(connection, ref, layout))
+
+
+def load_step(ref: str, step: int, layout: Layout) -> tuple[Step, Span]:
+    with opened(ref, layout) as (connection, run_id):
+        run = reads.run(connection, run_id)
+        _check_step(run, step)
+        (row,) = reads.span_rows(connection, run_id, step)
+        return run.steps[step], span_of(row, reads.chunk_tables(connection, run_id))

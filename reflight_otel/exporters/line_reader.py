@@ -104,7 +104,7 @@ def assemble(ranges: Sequence[Sequence[int]], chunks: Mapping[int, bytes]) -> Pa
 def _required(holder: Any, key: str, kind: type[_T]) -> _T:
     value = holder.get(key) if type(holder) is dict else None
     if type(value) is not kind:
-        expected = {str: "a string", list: "an array", dict: "an object"}[kind]
+        expected = {"str": "a string", "list": "an array", "dict": "an object"}[kind.__name__]
         raise FormatError(f'"{key}" must be {expected}')
     return value
 

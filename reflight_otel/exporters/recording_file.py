@@ -1,6 +1,5 @@
 """A run as a file of record lines, one for each span, to commit beside a test."""
 
-import codecs
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import FormatError, ReflightError
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.schemas.span import Recording, Span
+from reflight_otel.schemas.text_files import decode_text
 
 
 def recording_lines(recording: Recording) -> Iterator[bytes]:
@@ -58,8 +58,8 @@ def read_spans(path: Path) -> tuple[Span, ...]:
     """The spans of any file of record lines. A span's end takes the place of its start."""
     tables: dict[tuple[str | None, str], dict[int, bytes]] = defaultdict(dict)
     spans: dict[tuple[str, str], Span] = {}
-    for number, text in enumerate(_read_utf8(path).splitlines(), 1):
-        if not (text := text.removeprefix(codecs.BOM_UTF8).strip()):
+    for number, text in enumerate(_read_text(path).split("\n"), 1):
+        if not (text := text.removeprefix("\ufeff").strip()):
             continue
         try:
             span, request = parse_line(load(text))
@@ -76,13 +76,10 @@ def read_spans(path: Path) -> tuple[Span, ...]:
     return tuple(spans.values())
 
 
-def _read_utf8(path: Path) -> bytes:
+def _read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16").encode()
+        return decode_text(path.read_bytes(), str(path))
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError:
-        raise FormatError(f"cannot read {path}: it is neither UTF-8 nor UTF-16") from None
-    return data
+    except ReflightError as error:
+        raise FormatError(str(error)) from None

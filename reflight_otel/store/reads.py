@@ -77,10 +77,11 @@ def run(connection: Connection, run_id: str) -> Run:
     return Run(**summary, steps=steps, findings=findings, notes=tuple(notes))
 
 
-def span_rows(connection: Connection, run_id: str) -> list[Row]:
+def span_rows(connection: Connection, run_id: str, step: int | None = None) -> list[Row]:
     """The root, the parts, then the calls by step."""
+    only = "" if step is None else f"AND step = {step:d}"
     order = "kind IS DISTINCT FROM 'run', step NULLS FIRST, start_ns, span_id"
-    query = f"SELECT {_SPAN} FROM internal.spans WHERE run_id = ? ORDER BY {order}"
+    query = f"SELECT {_SPAN} FROM internal.spans WHERE run_id = ? {only} ORDER BY {order}"
     return rows(connection, query, [run_id])
 
 
@@ -129,8 +130,8 @@ def _steps(connection: Connection, run_id: str) -> tuple[Step, ...]:
 
 def _notes(connection: Connection, run_id: str) -> Iterator[str]:
     query = f"""
-        SELECT from_json(TRY_CAST(attributes ->> '{attr.RUN_NOTES}' AS JSON), '["VARCHAR"]') AS notes
+        SELECT from_json(TRY_CAST(attributes ->> '{attr.RUN_NOTES}' AS JSON), '["VARCHAR"]') AS said
         FROM internal.spans WHERE run_id = ? AND kind IN ('run', 'part') ORDER BY start_ns
     """
     for row in rows(connection, query, [run_id]):
-        yield from filter(None, row["notes"] or ())
+        yield from filter(None, row["said"] or ())

@@ -1,0 +1,52 @@
+"""`reflight show`"""
+
+import os
+
+import click
+
+from reflight_otel.api.store import load_step, open_store
+from reflight_otel.cli import render
+from reflight_otel.cli.options import json_option, store_option
+from reflight_otel.cli.step_detail import print_step
+from reflight_otel.cli.timeline import print_timeline
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.run import Run
+from reflight_otel.schemas.wire import to_wire
+
+
+@click.command("show")
+@click.argument("ref", metavar="[RUN]", default="last")
+@click.option("--step", type=int, metavar="N", help="Show this step in full.")
+@json_option
+@store_option
+def command(ref: str, step: int | None, as_json: bool) -> None:
+    """Show one run, step by step.
+
+    RUN is a name, a run id or the start of one, a recording file, or `last` (the default).
+    """
+    if step is not None:
+        found, span = load_step(ref, step, Layout.find())
+        if as_json:
+            render.print_json(render.plain(found) | {"attributes": to_wire(span)})
+        else:
+            print_step(found, span)
+    elif as_json:
+        render.print_json(open_store().run(ref))
+    else:
+        _suggest(print_run(ref), ref)
+
+
+def print_run(ref: str) -> Run:
+    run = open_store().run(ref)
+    print_timeline(run)
+    return run
+
+
+def _suggest(run: Run, ref: str) -> None:
+    if not run.steps:
+        return
+    name = ref if os.path.isfile(ref) else run.run_id[:8]
+    failed = (step for step in run.steps if step.is_error or step.duration_ms is None)
+    step = next(failed, run.steps[-1]).step
+    render.hint(f"\nNext: {render.next_command('show', name, '--step', str(step))}")
+    render.hint(f"      {render.next_command('replay', name)}")
