@@ -2,12 +2,16 @@
 
 import json
 import os
+import random
+from base64 import b64encode
 from dataclasses import replace
+
+from hypothesis import strategies as st
 
 from reflight_otel.exporters.journal import Journal
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.payload import Payload, Splitter
-from reflight_otel.schemas.span import Recording, Span
+from reflight_otel.schemas.span import Event, Link, Recording, Span
 from tests.support.server import chat
 
 NOON_NS = 1_750_000_000 * 10**9
@@ -120,3 +124,40 @@ def write_run(layout, recording, **options):
     journal.end(recording.root)
     journal.close()
     return recording
+
+
+# No two surrogates in a row: JSON would read them back as one character.
+AWKWARD_TEXT = st.lists(
+    st.sampled_from(["a", "\x00", "\ud800.", "é", "😀", "\n", "\u2028", '"', "\\", "'", " "]),
+    max_size=5,
+).map("".join)
+_SCALARS = AWKWARD_TEXT | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False)
+_ATTRIBUTES = st.dictionaries(
+    AWKWARD_TEXT, _SCALARS | st.booleans() | st.lists(_SCALARS, max_size=2).map(tuple), max_size=3
+)
+_BODIES = st.binary(max_size=8) | st.text(max_size=8).map(lambda t: chat_request([{"c": t}] * 2))
+
+
+@st.composite
+def awkward_recordings(draw):
+    run = RunBuilder(draw(AWKWARD_TEXT))
+    for kind in draw(st.lists(st.sampled_from(["llm", "tool", "http", "input"]), max_size=5)):
+        names = st.sampled_from([attr.REQUEST, attr.RESPONSE, attr.ERROR, attr.DRAWS])
+        bodies = draw(st.dictionaries(names, _BODIES))
+        run.call(
+            kind,
+            draw(AWKWARD_TEXT | st.just("openai.chat")),
+            {name: Payload.of(data) for name, data in bodies.items()},
+            draw(_ATTRIBUTES),
+            error=draw(st.none() | AWKWARD_TEXT),
+            events=(Event(draw(AWKWARD_TEXT), 1, draw(_ATTRIBUTES)),) * draw(st.integers(0, 1)),
+            links=(Link("a" * 32, "b" * 16),) * draw(st.integers(0, 1)),
+            resource=draw(_ATTRIBUTES),
+        )
+    return run.recording(stdout=draw(_BODIES), final_text=draw(_BODIES))
+
+
+def long_conversation(turns=200):
+    """214 KB at 200 turns, of text that compresses worse than prose."""
+    chance = random.Random(0)
+    return RunBuilder().converse(turns, lambda turn: b64encode(chance.randbytes(375)).decode())
