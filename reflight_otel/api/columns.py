@@ -1,8 +1,10 @@
 """The typed columns that people query, read from a span."""
 
 import math
+import os
 from typing import Any, Final
 
+from reflight_otel.api.notices import notify
 from reflight_otel.api.rows import row_of
 from reflight_otel.providers.calls import response_of
 from reflight_otel.providers.genai import describe
@@ -24,21 +26,35 @@ _TOKENS: Final = (
 
 def full_row(span: Span, prices: Prices | None) -> Row:
     """Needs no request of a model call, so a line is folded without the lines before it."""
-    kind = span.kind
     if span.run_id is None:
         return row_of(span, {})
-    derived = describe(span, prices)
-    row = row_of(span, derived)
-    row |= {
+    try:
+        return _interpreted(span, prices)
+    except Exception as error:
+        # One body that trips a reader must not block the journal behind it for ever.
+        if os.environ.get("REFLIGHT_DEBUG"):
+            raise
+        notify(f"stored span {span.span_id} whole, but could not interpret it: {error!r}")
+        return _placed(span, {})
+
+
+def _placed(span: Span, derived: Attributes) -> Row:
+    return row_of(span, derived) | {
         "run_id": span.run_id,
-        "kind": kind,
+        "kind": span.kind,
         "part": span.part,
         "seq": span.integer(attr.SEQ),
         "call": span.text(attr.CALL),
         "within": span.text(attr.WITHIN),
         "outcome": span.text(attr.OUTCOME),
         "http_status": span.integer(attr.HTTP_STATUS),
+        "is_error": False,
     }
+
+
+def _interpreted(span: Span, prices: Prices | None) -> Row:
+    kind, derived = span.kind, describe(span, prices)
+    row = _placed(span, derived)
     if attr.ERROR in span.payloads and not span.error:
         row["problem"] = _text(read_plain(span.data(attr.ERROR)))
     else:

@@ -14,7 +14,7 @@ from reflight_otel.store import writes
 from reflight_otel.store.database import Connection, transaction
 from reflight_otel.store.writes import Offset, Row
 
-BATCH_BYTES = 48 * 2**20
+BATCH_BYTES = 24 * 2**20
 _PROBLEMS_SHOWN: Final = 5
 
 

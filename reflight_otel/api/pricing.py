@@ -47,7 +47,7 @@ class Pricing:
         touched, count = set[str](), 0
         for page in reads.unpriced_rows(connection):
             rows = (full_row(span_of(row, {}), self.prices) for row in page)
-            priced = [row for row in rows if row["cost_usd"] is not None]
+            priced = [row for row in rows if row.get("cost_usd") is not None]
             writes.set_costs(connection, priced)
             touched.update(row["run_id"] for row in priced)
             count += len(priced)

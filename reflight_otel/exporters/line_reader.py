@@ -87,8 +87,6 @@ def parse_line(line: Any) -> Line:
 
 
 def assemble(ranges: Sequence[Sequence[int]], chunks: Mapping[int, bytes]) -> Payload:
-    if sum(last - first + 1 for first, last in ranges) > _MOST_PIECES:
-        raise FormatError(f"its request has more than {_MOST_PIECES:,} chunks")
     pieces: list[bytes] = []
     try:
         for first, last in ranges:
@@ -167,4 +165,6 @@ def _reference(body: dict[str, Any]) -> Reference:
         raise FormatError('the request has no valid "ranges" and "chunks"') from None
     if any(first > last for first, last in ranges):
         raise FormatError("a range of the request ends before it starts")
+    if sum(last - first + 1 for first, last in ranges) > _MOST_PIECES:
+        raise FormatError(f"its request has more than {_MOST_PIECES:,} chunks")
     return Reference(_optional(body, "table", str, ""), ranges, chunks)

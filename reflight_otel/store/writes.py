@@ -151,11 +151,13 @@ def _rank(row: Row) -> tuple[bool, bool]:
 
 
 def _stage(connection: Connection, table: str, rows: Sequence[Row]) -> None:
-    """Fill `staged`, shaped like the table. One JSON parameter is far quicker than a row each."""
-    columns = connection.execute(f"DESCRIBE internal.{table}").fetchall()
-    shape = {name: "VARCHAR" if kind == "JSON" else kind for name, kind, *_ in columns}
-    connection.execute(
-        "CREATE OR REPLACE TEMP TABLE staged AS SELECT unnest(row) "
-        f"FROM (SELECT unnest(from_json(?::VARCHAR, '{json.dumps([shape])}')) AS row)",
-        [to_json(rows)],
-    )
+    """Fill `staged`, shaped like the table. A JSON array for each column is the quickest way in."""
+    given, columns, arrays = [], [], []
+    for name, kind, *_ in connection.execute(f"DESCRIBE internal.{table}").fetchall():
+        shape = json.dumps(["VARCHAR" if kind == "JSON" else kind])
+        given.append(f"decode(?::BLOB) AS _{name}")
+        columns.append(f"unnest(from_json(_{name}, '{shape}')) AS \"{name}\"")
+        arrays.append(to_json([row.get(name) for row in rows]).encode())  # Bytes bind faster.
+    # The subquery keeps the planner from evaluating each array as a constant, which is slow.
+    query = f"SELECT {', '.join(columns)} FROM (SELECT {', '.join(given)})"
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE staged AS {query}", arrays)

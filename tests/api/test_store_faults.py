@@ -10,6 +10,7 @@ from reflight_otel import ReflightError, open_store
 from reflight_otel.api.fold import fold, fold_in_child
 from reflight_otel.api.store import load_recording
 from reflight_otel.exporters.journal import Journal
+from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import StoreError
 from reflight_otel.schemas.layout import Layout
 from tests.support.spans import RunBuilder, long_conversation, started, write_calls, write_run
@@ -172,3 +173,24 @@ def test_a_newer_store_is_refused_in_one_line(layout, capfd):
 def test_naming_the_database_for_its_folder_is_explained(layout):
     with pytest.raises(ReflightError, match="give the store's folder"):
         open_store(layout.database).runs()
+
+
+def test_a_body_that_trips_a_reader_is_still_stored(layout, monkeypatch, capsys):
+    monkeypatch.delenv("REFLIGHT_DEBUG")
+    monkeypatch.setattr("reflight_otel.api.columns.response_of", lambda span: 1 / 0)
+    assert statuses() == WHOLE
+    assert all(call.data("response") for call in load_recording("new", layout)[0].calls)
+    assert "could not interpret" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("value", [10**30, -1, 1e308, float("nan"), "\ud800", "{", (1,), True])
+def test_no_value_in_our_attributes_or_a_tools_blocks_the_fold(layout, value):
+    names = [v for k, v in vars(attr).items() if k.isupper() and str(v).startswith(attr.PREFIX)]
+    odd = {name: value for name in names if name not in (attr.KIND, attr.RUN_ID)}
+    run = RunBuilder()
+    run.llm(attributes=odd)
+    run.llm(response=json.dumps({"usage": {"prompt_tokens": value}}).encode())
+    run.tool("t", {"a": value}, value, attributes=odd)
+    write_run(layout, run.recording(odd))
+    assert len(open_store().run(run.run_id).steps) == 3
+    assert len(open_store().sql("from spans where attributes ->> 'reflight.kind' = 'tool'")) == 1
