@@ -70,6 +70,8 @@ def _interpreted(span: Span, prices: Prices | None) -> Row:
         _add_boundary(row, span)
     elif kind not in (Kind.HTTP, None):
         _add_values(row, span)
+    if row["outcome"] == Outcome.SIGNAL:
+        row["problem"] = None
     return row
 
 

@@ -193,6 +193,14 @@ def test_calls_are_plain_in_sql(layout):
     assert (summary.final_text, summary.input_tokens, summary.tool_calls) == ("Looking", 200, 4)
 
 
+def test_an_exception_that_steers_a_framework_is_no_error(layout):
+    run = RunBuilder()
+    run.tool("ask", {}, raises="pause", attributes={attr.OUTCOME: "signal"})
+    write_run(layout, run.recording())
+    (step,) = open_store().run("last").steps
+    assert (step.is_error, step.error, step.result) == (False, None, "ValueError: pause")
+
+
 def test_a_final_text_that_was_set_wins(layout):
     write_run(layout, RunBuilder().converse(1).recording(final_text=b"set"))
     assert open_store().run("last").final_text == "set"
