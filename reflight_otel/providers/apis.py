@@ -159,6 +159,12 @@ _ROUTES = [
     for pattern, needs_body in ((api.distinctive_path, False), (api.generic_path, True))
     if pattern
 ]
+_ANY_ROUTE = re.compile("|".join(pattern.pattern for pattern, _, _ in _ROUTES))
+
+
+def could_be_model_call(method: str, path: str) -> bool:
+    """False means that `classify` gives None whatever the body, which then need not be read."""
+    return method.upper() == "POST" and _ANY_ROUTE.search(unquote(path)) is not None
 
 
 def classify(method: str, path: str, document: Mapping[str, Any] | None) -> Api | None:

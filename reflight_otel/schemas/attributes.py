@@ -38,6 +38,8 @@ class Outcome(StrEnum):
     """The program cancelled the call, or was interrupted, while it waited for an answer."""
     ERROR = "error"
     """The call raised what the `error` payload holds."""
+    SIGNAL = "signal"
+    """A tool raised what the `error` payload holds to steer its framework, which is no failure."""
 
 
 class RunStatus(StrEnum):
@@ -113,6 +115,8 @@ RUN_COMMAND: Final = "reflight.run.command"
 """A JSON array."""
 RUN_CWD: Final = "reflight.run.cwd"
 RUN_EXIT_STATUS: Final = "reflight.run.exit_status"
+RUN_HASH_SEED: Final = "reflight.run.hash_seed"
+"""The PYTHONHASHSEED that the launcher gave the program."""
 RUN_FORKED_FROM: Final = "reflight.run.forked_from"
 RUN_SETTINGS: Final = "reflight.run.settings"
 """The settings that a replay must share with the recording, as a JSON object."""
@@ -134,7 +138,9 @@ SEAL_HMAC: Final = "reflight.seal.hmac"
 DERIVED_PREFIX: Final = "reflight.derived."
 COST_USD: Final = "reflight.derived.cost_usd"
 
-INTEGERS: Final = frozenset({FORMAT, SEQ, HTTP_STATUS, TOOL_IS_ERROR, RUN_EXIT_STATUS, SEAL_INDEX})
+INTEGERS: Final = frozenset(
+    {FORMAT, SEQ, HTTP_STATUS, TOOL_IS_ERROR, RUN_EXIT_STATUS, RUN_HASH_SEED, SEAL_INDEX}
+)
 """The attributes to turn back into integers after a backend has made them strings."""
 
 # Payload names.

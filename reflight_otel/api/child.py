@@ -1,0 +1,152 @@
+"""Runs a command, passing its stdout through untouched and keeping a copy."""
+
+import fcntl
+import os
+import select
+import signal
+import subprocess
+import sys
+import termios
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from reflight_otel.schemas.errors import ReflightError
+
+MOST_STDOUT = 8 * 2**20
+_POLL_S = 0.05
+_DRAIN_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    status: int
+    """Negative for a signal."""
+    stdout: bytes
+    """Its first `MOST_STDOUT` bytes."""
+
+
+def shell_status(status: int) -> int:
+    return 128 - status if status < 0 else status
+
+
+def run_command(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    *,
+    cwd: str | None = None,
+    echo_to: int | None = 1,
+    should_end: Callable[[], bool] = bool,
+    on_start: Callable[[], None] | None = None,
+) -> Finished:
+    """`echo_to` is the descriptor that gets the output as it comes."""
+    sys.stdout.flush()
+    ours, theirs = _channel(echo_to)
+    try:
+        child = subprocess.Popen(command, env=environment, cwd=cwd, stdout=theirs, close_fds=False)
+    except (OSError, ValueError) as error:
+        os.close(ours)
+        cause = getattr(error, "strerror", None) or error
+        raise ReflightError(f"cannot run {command[0]}: {cause}") from None
+    finally:
+        os.close(theirs)
+    with _passing_signals(child, lambda: _copy_size(echo_to, ours)):
+        if on_start:
+            on_start()
+        stdout = _relay(child, ours, echo_to, should_end)
+        while child.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_POLL_S)
+            if should_end():
+                child.kill()
+    return Finished(child.returncode, stdout)
+
+
+def _channel(echo_to: int | None) -> tuple[int, int]:
+    """A terminal stays a terminal, so that colours and line buffering are as they would be."""
+    if echo_to is None or not os.isatty(echo_to):
+        return os.pipe()
+    ours, theirs = os.openpty()
+    modes = termios.tcgetattr(theirs)
+    modes[1] &= ~termios.OPOST  # The real terminal adds the carriage returns.
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    _copy_size(echo_to, ours)
+    return ours, theirs
+
+
+def _copy_size(source: int | None, target: int) -> None:
+    if source is not None:
+        with suppress(OSError):
+            fcntl.ioctl(
+                target, termios.TIOCSWINSZ, fcntl.ioctl(source, termios.TIOCGWINSZ, b"0" * 8)
+            )
+
+
+def _relay(
+    child: "subprocess.Popen[bytes]",
+    source: int,
+    echo_to: int | None,
+    should_end: Callable[[], bool],
+) -> bytes:
+    kept, ended_at = bytearray(), None
+    # A pseudo-terminal ends with an error. If our own reader has gone, the child finds out the
+    # same way when `source` is closed.
+    with suppress(OSError):
+        while True:
+            if ended_at is None and child.poll() is not None:
+                ended_at = time.monotonic()
+            if should_end():
+                child.kill()
+            readable = select.select([source], [], [], _POLL_S)[0]
+            if readable:
+                if not (data := os.read(source, 1 << 16)):
+                    break
+                kept += data[: MOST_STDOUT - len(kept)]
+                while data and echo_to is not None:
+                    select.select([], [echo_to], [])
+                    data = data[os.write(echo_to, data) :]
+            if ended_at and (not readable or time.monotonic() - ended_at > _DRAIN_S):
+                # A process that the command left running still holds the output. Keep it open.
+                out = subprocess.DEVNULL if echo_to is None else echo_to
+                subprocess.Popen(["cat"], stdin=source, stdout=out, stderr=subprocess.DEVNULL)
+                break
+    os.close(source)
+    return bytes(kept)
+
+
+@contextmanager
+def _passing_signals(
+    child: "subprocess.Popen[bytes]", on_resize: Callable[[], None]
+) -> Iterator[None]:
+    def forward(number: int, _frame: Any) -> None:
+        child.send_signal(number)
+
+    def interrupt(number: int, frame: Any) -> None:
+        if not _in_foreground():  # Otherwise the terminal has told the child too.
+            forward(number, frame)
+
+    handlers = {
+        signal.SIGTERM: forward,
+        signal.SIGHUP: forward,
+        signal.SIGINT: interrupt,
+        signal.SIGQUIT: interrupt,
+        signal.SIGWINCH: lambda *_: on_resize(),
+    }
+    if threading.current_thread() is not threading.main_thread():
+        handlers = {}
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

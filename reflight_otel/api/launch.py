@@ -1,0 +1,162 @@
+"""Records or replays a command. The launcher holds the run's root, and judges a replay."""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from reflight_otel.api import handover, recorders
+from reflight_otel.api.child import Finished, run_command
+from reflight_otel.api.exits import Exit
+from reflight_otel.api.programs import Program
+from reflight_otel.api.replays import Replay
+from reflight_otel.api.sinks import sink_for
+from reflight_otel.capture.identity import Identity
+from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.settings import Settings
+from reflight_otel.instrument import named_tools
+from reflight_otel.replay.options import Options, patience
+from reflight_otel.replay.result import Result
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.errors import ReflightError, ReplayRefused
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.span import Attributes, Recording
+
+_HASH_SEED = "PYTHONHASHSEED"
+_PYTHON = re.compile(r"(python|pypy)[\d.]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    run_id: str
+    finished: Finished
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    result: Result
+    finished: Finished
+    same_stdout: bool | None
+    """None if the recording has no stdout."""
+
+
+def record_command(
+    program: Program,
+    settings: Settings,
+    layout: Layout,
+    *,
+    echo_to: int | None = 1,
+    attributes: Attributes | None = None,
+    should_end: Callable[[], bool] = bool,
+) -> Recorded:
+    """The journal is closed afterwards, but not folded."""
+    command, cwd = program.command, program.cwd
+    _check_reachable(command)
+    for setting in settings.tools:
+        named_tools.parse(setting)
+    # With the seed that it had, a replay iterates over sets in the same order.
+    seed = os.environ.get(_HASH_SEED, "")
+    seed = seed if seed.isdigit() else str(secrets.randbelow(2**32 - 1) + 1)
+    described = {**recorders.root_attributes(settings, command), attr.RUN_HASH_SEED: int(seed)}
+    described |= {**({attr.RUN_CWD: cwd} if cwd else {}), **(attributes or {})}
+    recorder = Recorder(recorders.new_run(Identity.new(), layout, lambda: described))
+    recorder.expect_children()
+    run = recorder.run
+    if run.roster is None:
+        raise ReflightError("recording a command needs a temporary folder to write to; set TMPDIR")
+    extra = {
+        **settings.to_environment(),
+        **handover.Parent(run.identity, run.roster, layout, os.getpid()).to_environment(),
+        "REFLIGHT_DIR": str(layout.root),
+        _HASH_SEED: seed,
+        **program.environment,
+    }
+    finished = run_command(
+        command,
+        handover.launch_environment(extra),
+        cwd=cwd,
+        echo_to=echo_to,
+        should_end=should_end,
+        on_start=recorder.open,
+    )
+    sink = sink_for(layout)
+    sink.exiting = True
+    recorder.end(replace(recorders.ending_of(Exit(finished.status)), stdout=finished.stdout))
+    sink.close(fold=False)
+    return Recorded(run.identity.run_id, finished)
+
+
+def replay_command(
+    recording: Recording,
+    program: Program,
+    options: Options,
+    *,
+    settings: Settings | None = None,
+    echo_to: int | None = 1,
+) -> Replayed:
+    command, cwd = program.command, program.cwd
+    _check_reachable(command)
+    replay = Replay.prepare(recording, options, shared=True)
+    try:
+        extra = {
+            **replay.placeholders(),
+            **(settings.to_environment() if settings else {}),
+            **replay_environment(replay),
+            **program.environment,
+        }
+        finished = run_command(
+            command,
+            handover.launch_environment(extra),
+            cwd=cwd,
+            echo_to=echo_to,
+            should_end=hangs_after_stop(replay),
+        )
+        if not replay.board.entries("joined"):
+            raise ReplayRefused(
+                f"{command[0]} ended with status {finished.status} without joining the replay. "
+                "The command must start a Python that has reflight-otel, and keep PYTHONPATH."
+            )
+        result = replay.conclude(exit_status=finished.status)
+    finally:
+        replay.discard()
+    root = recording.root
+    if root and attr.sha256_of(attr.STDOUT) in root.attributes:
+        return Replayed(result, finished, root.data(attr.STDOUT) == finished.stdout)
+    return Replayed(result, finished, None)
+
+
+def replay_environment(replay: Replay) -> dict[str, str]:
+    seed = replay.recording.root.integer(attr.RUN_HASH_SEED) if replay.recording.root else None
+    seeded = {_HASH_SEED: str(seed)} if seed is not None and 0 <= seed < 2**32 else {}
+    return {handover.REPLAY: str(replay.folder), **seeded}
+
+
+def hangs_after_stop(replay: Replay) -> Callable[[], bool]:
+    """The thread or process that diverged may be one that the rest waits on for ever."""
+    deadline: list[float] = []
+
+    def check() -> bool:
+        if replay.board.stopped and not deadline:
+            deadline.append(time.monotonic() + patience())
+        return bool(deadline) and time.monotonic() > deadline[0]
+
+    return check
+
+
+def _check_reachable(command: Sequence[str]) -> None:
+    """These flags make Python skip the start-up hook, and the program would run unobserved."""
+    for position, word in enumerate(command):
+        if _PYTHON.fullmatch(os.path.basename(word)):
+            words = iter(command[position + 1 :])
+            for flag in words:
+                if found := re.fullmatch(r"-[bBdiOPqRsuvx]*([IES])\w*", flag):
+                    raise ReflightError(
+                        f"python -{found[1]} ignores the hook that reflight starts from; "
+                        "run it without that flag"
+                    )
+                if flag in ("-X", "-W"):
+                    next(words, None)
+                elif not flag.startswith("-") or flag[:2] in ("-c", "-m"):
+                    return

@@ -1,0 +1,106 @@
+"""A whole process as a replay."""
+
+import _thread
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from reflight_otel.api import exits, handover, recorders
+from reflight_otel.api.exits import Exit
+from reflight_otel.api.replays import Replay, in_words
+from reflight_otel.capture import faults
+from reflight_otel.capture.scope import Scope, set_process_scope
+from reflight_otel.capture.settings import Settings
+from reflight_otel.instrument import patching
+from reflight_otel.replay.options import Options, patience
+from reflight_otel.replay.replayer import Replayer
+from reflight_otel.schemas.errors import ReplayDivergence, ReplayRefused
+from reflight_otel.schemas.layout import Layout
+
+_MOST_SWALLOWED = 1000
+_WATCH_EVERY_S = 0.2
+
+
+def join(folder: Path) -> None:
+    """Take part in a replay that another process owns, and will judge."""
+    replay, main, pid = Replay.join(folder), handover.is_main_process(), os.getpid()
+
+    def tell_owner(exit: Exit) -> None:
+        if main and pid == os.getpid() and exit.error and not _is_divergence(exit.error):
+            replay.board.log("crash", in_words(exit.error))
+
+    replayer = _start(replay)
+    replayer.on_stop = _Swallowed(lambda: exits.leave_now(1))
+    exits.on_exit(tell_owner)
+    replay.board.log("joined", pid)
+
+
+def own(ref: str) -> None:
+    """`REFLIGHT_REPLAY`: no launcher waits for this process, so it judges itself at exit."""
+    from reflight_otel.api.store import load_recording
+
+    recording, _ = load_recording(ref, Layout.find())
+    replay, pid = Replay.prepare(recording, Options.from_environment(), shared=True), os.getpid()
+    os.environ.update({**replay.placeholders(), handover.REPLAY: str(replay.folder)})
+    handover.is_main_process()
+
+    def judge(exit: Exit) -> None:
+        if pid != os.getpid():
+            return
+        crash = None if _is_divergence(exit.error) else in_words(exit.error)
+        result = replay.conclude(crash=crash, exit_status=exit.status)
+        replay.discard()
+        faults.say(str(result.divergence or result.stopped_early or "the replay matched"))
+        if result.divergence or result.stopped_early:
+            exits.leave_now(1 if result.divergence else 0)
+
+    def end_a_hang() -> None:
+        """The thread or process that diverged may be one that the rest waits on for ever."""
+        while not replay.board.stopped:
+            time.sleep(_WATCH_EVERY_S)
+        time.sleep(patience())
+        judge(Exit(None))
+
+    _start(replay).on_stop = _Swallowed(lambda: judge(Exit(None)))
+    exits.on_exit(judge)
+    _thread.start_new_thread(end_a_hang, ())
+
+
+def _start(replay: Replay) -> Replayer:
+    settings = replay.settings(Settings.from_environment())
+    recorders.prepare(settings)
+    if patching.missing:
+        raise ReplayRefused(patching.missing[0])
+    replayer = replay.replayer(settings)
+    _hide_tracebacks_of_divergences()
+    set_process_scope(Scope(replayer, settings))
+    return replayer
+
+
+class _Swallowed:
+    """Ends a program that catches everything and tries again for ever."""
+
+    def __init__(self, end: Callable[[], None]) -> None:
+        self._end = end
+        self._count = 0
+
+    def __call__(self) -> None:
+        self._count += 1
+        if self._count > _MOST_SWALLOWED:
+            self._end()
+
+
+def _is_divergence(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_divergence, error.exceptions))
+    return isinstance(error, ReplayDivergence)
+
+
+def _hide_tracebacks_of_divergences() -> None:
+    """The report at the end says it better than forty frames of an SDK."""
+    of_process, of_thread = sys.excepthook, threading.excepthook
+    sys.excepthook = lambda *info: None if _is_divergence(info[1]) else of_process(*info)
+    threading.excepthook = lambda info: None if _is_divergence(info.exc_value) else of_thread(info)

@@ -1,0 +1,80 @@
+"""Sets up a replay: in this process, or in a folder that several processes share."""
+
+import json
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from reflight_otel.api import variables
+from reflight_otel.capture.settings import Settings
+from reflight_otel.exporters.recording_file import read_recording, write_recording
+from reflight_otel.replay import preflight
+from reflight_otel.replay.board import Board
+from reflight_otel.replay.index import Index
+from reflight_otel.replay.options import Options, patience
+from reflight_otel.replay.replayer import Replayer
+from reflight_otel.replay.result import Result, conclude
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.errors import ReplayRefused
+from reflight_otel.schemas.span import Recording
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    index: Index
+    board: Board
+    options: Options
+    folder: Path | None = None
+
+    @classmethod
+    def prepare(cls, recording: Recording, options: Options, *, shared: bool = False) -> "Replay":
+        """Raises `ReplayRefused`. A `shared` replay must be discarded afterwards."""
+        patience()
+        preflight.check(recording, options)
+        index, folder = Index(recording), None
+        try:
+            if shared:
+                folder = Path(tempfile.mkdtemp(prefix="reflight-replay-"))
+                write_recording(recording, folder / "recording.jsonl")
+                (folder / "options.json").write_text(json.dumps(asdict(options)))
+            return cls(index, Board(index, folder and folder / "board"), options, folder)
+        except OSError as error:
+            shutil.rmtree(folder or "", ignore_errors=True)
+            raise ReplayRefused(f"a replay needs a temporary folder to write to: {error}") from None
+
+    @classmethod
+    def join(cls, folder: Path) -> "Replay":
+        given = json.loads((folder / "options.json").read_bytes())
+        given = {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}
+        options = Options(**given)
+        index = Index(read_recording(folder / "recording.jsonl"))
+        return cls(index, Board(index, folder / "board"), options, folder)
+
+    @property
+    def recording(self) -> Recording:
+        return self.index.recording
+
+    def settings(self, given: Settings) -> Settings:
+        root = self.recording.root
+        return given.adopt(root.json(attr.RUN_SETTINGS, {}) if root else {})
+
+    def replayer(self, settings: Settings) -> Replayer:
+        return Replayer(self.index, self.board, self.options, settings)
+
+    def placeholders(self) -> dict[str, str]:
+        return variables.placeholders(self.recording, models_only=self.options.live_tools)
+
+    def conclude(self, *, crash: str | None = None, exit_status: int | None = None) -> Result:
+        crash = crash or next(reversed(self.board.entries("crash")), None)
+        return conclude(self.index, self.board, self.options, crash=crash, exit_status=exit_status)
+
+    def discard(self) -> None:
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def in_words(error: BaseException | None) -> str | None:
+    if error is None:
+        return None
+    return f"{type(error).__name__}: {error}".removesuffix(": ").partition("\n")[0][:300]

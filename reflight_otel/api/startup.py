@@ -1,0 +1,80 @@
+"""Makes a whole process record, or replay, as its environment says."""
+
+import os
+from pathlib import Path
+
+from reflight_otel.api import exits, handover, recorders
+from reflight_otel.api.handover import Parent
+from reflight_otel.capture import faults
+from reflight_otel.capture.identity import Identity
+from reflight_otel.capture.recorder import Ending, Recorder
+from reflight_otel.capture.scope import Scope, process_scope, set_process_scope
+from reflight_otel.capture.settings import Settings
+from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.span import Attributes
+
+
+def start_process() -> None:
+    if os.environ.get(handover.OFF) or process_scope():
+        return
+    if os.environ.get(handover.REPLAY) or os.environ.get("REFLIGHT_REPLAY"):
+        _start_replay()
+        return
+    sdk_is_off = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+    if sdk_is_off and handover.RUN not in os.environ:
+        return
+    try:
+        settings = Settings.from_environment()
+        recorders.prepare(settings)
+        set_process_scope(Scope(process_recorder(settings), settings))
+    except Exception as error:
+        cause = str(error) if isinstance(error, ReflightError) else faults.describe(error)
+        faults.say(f"{cause.removesuffix('.')}. The agent goes on, and is not recorded.")
+
+
+def _start_replay() -> None:
+    """Both launchers run the program after an exception here, so this exits instead."""
+    try:
+        from reflight_otel.api import process_replay
+
+        if folder := os.environ.get(handover.REPLAY):
+            process_replay.join(Path(folder))
+        else:
+            process_replay.own(os.environ["REFLIGHT_REPLAY"])
+    except BaseException as error:
+        known = isinstance(error, ReflightError)
+        faults.say(str(error) if known else f"cannot start the replay: {error!r}")
+        exits.leave_now(2)
+
+
+def process_recorder(settings: Settings) -> Recorder:
+    """A part of the parent's run if there is one. Else a new run, which children will join."""
+
+    def describe() -> Attributes:
+        exits.watch_program()
+        return recorders.root_attributes(settings, recorders.own_command())
+
+    main = handover.is_main_process()
+    if parent := Parent.from_environment():
+        run = recorders.new_run(parent.identity, parent.layout, describe)
+        run.child_of, run.main = parent.roster, main
+        return Recorder(run)
+    layout = Layout.find()
+    recorder = Recorder(recorders.new_run(Identity.new(), layout, describe))
+    recorder.expect_children()
+    if roster := recorder.run.roster:
+        os.environ.update(
+            Parent(recorder.run.identity, roster, layout, os.getpid()).to_environment()
+        )
+    return recorder
+
+
+def stop_process() -> None:
+    """End the process's run now. A replay cannot be switched off."""
+    scope = process_scope()
+    if scope and isinstance(scope.policy, Recorder):
+        set_process_scope(None)
+        recorders.finish(scope, scope.policy, Ending())
+        for name in (handover.RUN, handover.MAIN):
+            os.environ.pop(name, None)

@@ -1,0 +1,54 @@
+"""The environment variables that an agent needs in order to start, and a replay does not have.
+
+A recording keeps their names only. A replay sets the missing ones to placeholders.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Kind
+from reflight_otel.schemas.span import Recording
+
+_SECRET = re.compile(r"(?!REFLIGHT_|OTEL_)[A-Z][A-Z0-9_]*_(API_KEY|API_TOKEN|AUTH_TOKEN)")
+_NOWHERE = "http://replay.invalid"
+_SETTINGS = {
+    "OPENAI_BASE_URL": f"{_NOWHERE}/v1",
+    "OPENAI_API_BASE": f"{_NOWHERE}/v1",
+    "ANTHROPIC_BASE_URL": _NOWHERE,
+    "AZURE_OPENAI_ENDPOINT": _NOWHERE,
+    "GOOGLE_GEMINI_BASE_URL": _NOWHERE,
+    "OPENAI_API_VERSION": "2024-10-21",
+}
+_KEY_OF_FAMILY = {
+    "openai": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_API_KEY",
+    "gemini": "GEMINI_API_KEY",
+}
+_MODEL_KEY = re.compile(
+    "(AZURE_)?OPENAI_|ANTHROPIC_|GEMINI_|GOOGLE_API_|GROQ_|DEEPSEEK_|MISTRAL_|OPENROUTER_"
+)
+_PLACEHOLDER = "reflight-replay"
+
+
+def names_set(environment: Mapping[str, str] = os.environ) -> list[str]:
+    return sorted(name for name, value in environment.items() if value and _is_needed(name))
+
+
+def _is_needed(name: str) -> bool:
+    return name in _SETTINGS or _SECRET.fullmatch(name) is not None
+
+
+def placeholders(recording: Recording, *, models_only: bool) -> dict[str, str]:
+    """`models_only` is for live tools, whose real keys may yet be loaded from a file."""
+    recorded = (span.json(attr.RUN_VARIABLES, []) for span in recording.spans if not span.is_call)
+    names = {name for listed in recorded for name in listed if _is_needed(str(name))}
+    if not any(_MODEL_KEY.match(name) and name not in _SETTINGS for name in names):
+        apis = {span.text(attr.CALL) or "" for span in recording.calls if span.kind == Kind.LLM}
+        names |= {_KEY_OF_FAMILY.get(api.partition(".")[0], "") for api in apis} - {""}
+    return {
+        name: _SETTINGS.get(name, _PLACEHOLDER)
+        for name in sorted(names)
+        if not os.environ.get(name) and (_MODEL_KEY.match(name) or not models_only)
+    }

@@ -1,0 +1,129 @@
+"""Python values as tagged JSON, and back, without pickle.
+
+Decoding builds only the kinds in `value_kinds`, `object_kinds` and exceptions, from classes that
+the process already has. It calls no constructor of the user's.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from reflight_otel.capture import exception_kind, object_kinds, value_kinds
+from reflight_otel.capture.classes import name_of
+from reflight_otel.capture.opaque import OPAQUE, Unrecorded, describe_opaque
+from reflight_otel.schemas.values import EXCEPTION, TAG
+
+_DEEPEST = 100
+_SAFE_INTEGER = 2**63
+
+
+class CodecError(ValueError):
+    """A recorded value cannot be rebuilt in this process."""
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    data: bytes
+    lossy: tuple[str, ...]
+    """The names of the types in the value that will not come back as they were."""
+
+
+def encode(value: Any, *, for_matching: bool = False) -> Encoded:
+    """Never raises. `for_matching` leaves out what differs between equal values, such as a repr."""
+    encoder = _Encoder(for_matching)
+    text = json.dumps(encoder(value), ensure_ascii=False, separators=(",", ":"))
+    return Encoded(text.encode(errors="backslashreplace"), tuple(encoder.lossy))
+
+
+class _Encoder:
+    def __init__(self, for_matching: bool) -> None:
+        self.lossy: dict[str, None] = {}
+        self._for_matching = for_matching
+        self._ancestors: set[int] = set()
+
+    def __call__(self, value: Any) -> Any:
+        kind = type(value)
+        if (
+            value is None
+            or kind is bool
+            or (kind is str and _is_text(value))
+            or (kind is int and -_SAFE_INTEGER <= value < _SAFE_INTEGER)
+            or (kind is float and math.isfinite(value))
+        ):
+            return value
+        if id(value) in self._ancestors or len(self._ancestors) >= _DEEPEST:
+            return self._opaque(value)
+        self._ancestors.add(id(value))
+        try:
+            return self._compound(value, kind)
+        except Exception:  # The value's own methods run here, and another thread may change it.
+            return self._opaque(value)
+        finally:
+            self._ancestors.discard(id(value))
+
+    def _compound(self, value: Any, kind: type) -> Any:
+        if kind is list:
+            return [self(item) for item in value]
+        if kind is dict and TAG not in value and all(type(k) is str and _is_text(k) for k in value):
+            return {key: self(item) for key, item in value.items()}
+        if simple := value_kinds.BY_TYPE.get(kind):
+            node = {TAG: simple.tag, **simple.encode(value, self)}
+            if self._for_matching and kind in (set, frozenset):
+                node["value"].sort(key=json.dumps)
+            return node
+        if isinstance(value, BaseException):
+            return {TAG: EXCEPTION, **exception_kind.encode(value, self, self.lossy)}
+        for family in object_kinds.FAMILIES:
+            if family.holds(kind):
+                return {TAG: family.tag, "class": name_of(kind), **family.encode(value, self)}
+        for base in (str, int, float, bytes, dict, list, tuple, set):
+            if issubclass(kind, base):
+                self.lossy[kind.__qualname__] = None
+                return self(str.__str__(value) if base is str else base(value))
+        return self._opaque(value)
+
+    def _opaque(self, value: Any) -> Any:
+        node = describe_opaque(value, with_text=not self._for_matching)
+        self.lossy[node["class"].partition(":")[2]] = None
+        return node
+
+
+def _is_text(value: str) -> bool:
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return False
+    return True
+
+
+def _refuse(message: str) -> NoReturn:
+    raise CodecError(message)
+
+
+def decode(data: bytes, on_use: Callable[[str], NoReturn] = _refuse) -> Any:
+    """`on_use` is called when the program uses a stand-in for a value that was not recorded."""
+
+    def rebuild(node: Any) -> Any:
+        if isinstance(node, list):
+            return [rebuild(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if TAG not in node:
+            return {key: rebuild(item) for key, item in node.items()}
+        if node[TAG] == OPAQUE:
+            return Unrecorded(node, on_use)
+        if node[TAG] == EXCEPTION:
+            return exception_kind.decode(node, rebuild)
+        if simple := value_kinds.BY_TAG.get(node[TAG]):
+            return simple.decode(node, rebuild)
+        return object_kinds.decode(node, rebuild)
+
+    try:
+        return rebuild(json.loads(data))
+    except CodecError:
+        raise
+    except Exception as error:
+        raise CodecError(str(error) or type(error).__name__) from error

@@ -1,0 +1,78 @@
+"""The clock readings and random values of the user's code, kept until the next span carries them.
+
+The payload is a JSON array of `[source, function, line, lane, values, skipped]`. `skipped` counts
+the draws after those values that a hot loop made and the run did not keep.
+"""
+
+import json
+import threading
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from reflight_otel.capture.lanes import Lane
+from reflight_otel.capture.policy import Drawn, DrawSite
+
+KEPT_PER_SITE = 100
+"""Between one call of a lane and its next."""
+KEPT_PER_SPAN = 5000
+"""Bounds the memory of a program that draws in many tasks and seldom calls a model."""
+ANY_SITE = "*"
+"""The function and line of draws imported from a recorder that kept only their order."""
+
+
+def line_hash(line: str) -> str:
+    return f"{zlib.crc32(line.strip().encode(errors='replace')):08x}"
+
+
+@dataclass(slots=True)
+class Stretch:
+    """The draws of one lane at one site."""
+
+    site: DrawSite
+    lane: str
+    values: list[Drawn] = field(default_factory=list)
+    skipped: int = 0
+
+
+class DrawLog:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._stretches: dict[tuple[DrawSite, str], Stretch] = {}
+        self._kept = 0
+
+    def add(self, site: DrawSite, lane: Lane, take: Callable[[], Drawn]) -> Drawn | None:
+        with self._lock:
+            stretch = self._stretches.get((site, lane.path))
+            full = self._kept >= KEPT_PER_SPAN
+            if stretch is None:
+                if full:
+                    return None
+                stretch = self._stretches[site, lane.path] = Stretch(site, lane.path)
+            if full or len(stretch.values) >= KEPT_PER_SITE:
+                stretch.skipped += 1
+                return None
+            stretch.values.append(value := take())
+            self._kept += 1
+            return value
+
+    def drain(self) -> bytes:
+        if not self._stretches:
+            return b""
+        with self._lock:
+            stretches, self._stretches, self._kept = self._stretches, {}, 0
+        rows = [
+            [s.site.source, s.site.function, s.site.line, s.lane, s.values, s.skipped]
+            for s in stretches.values()
+        ]
+        return json.dumps(rows, separators=(",", ":")).encode()
+
+
+def read_draws(payload: bytes) -> list[Stretch]:
+    """Raises ValueError or TypeError."""
+    return [
+        Stretch(
+            DrawSite(str(source), str(function), str(line), ""), str(lane), [*values], int(more)
+        )
+        for source, function, line, lane, values, more in json.loads(payload)
+    ]

@@ -1,0 +1,34 @@
+"""The words for a connection or subprocess that a recording does not cover."""
+
+from reflight_otel.capture.policy import Escape
+
+
+def host_of(target: str) -> str:
+    host, colon, port = target.rpartition(":")
+    return host if colon and port.isdigit() else target
+
+
+def what_happened(escape: Escape) -> str:
+    verb = "connects to" if escape.kind == "network" else "starts"
+    detail = f" ({escape.detail})" if escape.detail else ""
+    return f"{escape.site or 'the program'} {verb} {escape.target}{detail}, which is not recorded"
+
+
+def remedy(escape: Escape) -> str:
+    if escape.kind == "subprocess":
+        return (
+            "Record the function that starts it with --tool module:function, "
+            f"or replay with --allow-subprocess {escape.target}."
+        )
+    host = host_of(escape.target)
+    return (
+        "Record the function that does it with --tool module:function, or its HTTP traffic with "
+        f"--http {host}; or replay with --allow-network {host}."
+    )
+
+
+def warning_for(escape: Escape) -> str | None:
+    """What to say while recording. A tool may do anything, since a replay does not run it."""
+    if escape.in_tool or escape.kind == "file":
+        return None
+    return f"{what_happened(escape)}, so a replay will stop there. {remedy(escape)}"

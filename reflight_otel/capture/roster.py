@@ -1,0 +1,71 @@
+"""Where a run's child processes report to its root, which lists them in its seal.
+
+It is a private temporary folder. A child joins by making a file there; the root closes the list
+by renaming the folder, so a child that comes too late knows it, and starts a run of its own.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    link: str | None = None
+    """The part's last link. None while it has not sealed."""
+    broken: bool = False
+    main: bool = False
+    """The launcher started this process itself, so its ending is the run's."""
+    error: str = ""
+    final_text: str | None = None
+    killed: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    folder: Path
+
+    @classmethod
+    def create(cls) -> "Roster":
+        return cls(Path(tempfile.mkdtemp(prefix="reflight-")))
+
+    def join(self, part: str) -> bool:
+        try:
+            (self.folder / part).touch(exist_ok=False)
+        except OSError:
+            return False
+        return True
+
+    def report(self, part: str, report: Report) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            (self.folder / part).write_text(json.dumps(asdict(report)))
+
+    def close(self, patience: float = 0.0) -> dict[str, Report]:
+        """Each part's report. `patience` is for children that are just ending."""
+        deadline = time.monotonic() + patience
+        closed = self.folder.with_name(self.folder.name + ".closed")
+        try:
+            while time.monotonic() < deadline and any(
+                not file.stat().st_size for file in self.folder.iterdir()
+            ):
+                time.sleep(0.01)
+            os.rename(self.folder, closed)
+            files = sorted(closed.iterdir(), key=lambda file: file.stat().st_mtime_ns)
+            return {file.name: _read(file) for file in files}
+        except OSError:
+            return {}
+        finally:
+            shutil.rmtree(closed, ignore_errors=True)
+
+
+def _read(file: Path) -> Report:
+    try:
+        return Report(**json.loads(file.read_bytes()))
+    except (ValueError, TypeError):
+        return Report()

@@ -1,0 +1,107 @@
+"""The settings of a run, from flags, arguments or `REFLIGHT_*` variables."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from reflight_otel.schemas.errors import ReflightError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    name: str | None = None
+    task: str | None = None
+    agent: str | None = None
+    tools: tuple[str, ...] = ()
+    """Functions to record as tools, as `module:function`."""
+    discover: bool = True
+    packages: tuple[str, ...] = ()
+    """Installed packages that count as the user's own code."""
+    http: tuple[str, ...] = ()
+    """Hosts whose HTTP traffic is recorded although it is not a model's."""
+    headers: tuple[str, ...] = ()
+    """Response headers to keep, beyond the built-in list."""
+    volatile: tuple[str, ...] = ()
+    """Request fields that matching ignores."""
+    draws: bool = True
+    """Whether the clock and chance are recorded."""
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
+        values = {}
+        for field in fields(cls):
+            variable = _variable(field.name)
+            if text := environment.get(variable, "").strip():
+                values[field.name] = _PARSERS[type(field.default)](variable, text)
+        return cls(**values)
+
+    def to_environment(self) -> dict[str, str]:
+        """The variables that give another process these settings."""
+        environment = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value != field.default:
+                text = value if isinstance(value, str) else json.dumps(value)
+                environment[_variable(field.name)] = text
+        return environment
+
+    def override(self, **given: Any) -> "Settings":
+        """Lists add to what is set; other values replace it, unless they are None."""
+        changes: dict[str, Any] = {}
+        for name, value in given.items():
+            if isinstance(present := getattr(self, name), tuple):
+                more = [value] if isinstance(value, str) else value or ()
+                changes[name] = tuple(dict.fromkeys((*present, *more)))
+            elif value is not None:
+                changes[name] = value
+        return replace(self, **changes)
+
+    def shared_with_replay(self) -> dict[str, Any]:
+        default = Settings()
+        values = {name: getattr(self, name) for name in _TRAVEL}
+        return {name: value for name, value in values.items() if value != getattr(default, name)}
+
+    def adopt(self, recorded: Mapping[str, Any]) -> "Settings":
+        """Add what a recording says it was made with, skipping whatever has the wrong type."""
+        given: dict[str, Any] = {}
+        for name in _TRAVEL:
+            value, default = recorded.get(name), getattr(Settings(), name)
+            if isinstance(default, bool):
+                given[name] = value if isinstance(value, bool) else default
+            elif isinstance(value, list):
+                given[name] = [item for item in value if isinstance(item, str)]
+        return self.override(**given)
+
+
+_TRAVEL = ("tools", "discover", "packages", "http", "headers", "volatile", "draws")
+
+
+def _variable(name: str) -> str:
+    return f"REFLIGHT_{name.upper()}"
+
+
+def parse_switch(variable: str, text: str) -> bool:
+    if text.lower() in ("1", "true", "yes", "on"):
+        return True
+    if text.lower() in ("0", "false", "no", "off"):
+        return False
+    raise ReflightError(f"{variable} is {text!r}; it takes 1 or 0")
+
+
+def parse_list(variable: str, text: str) -> tuple[str, ...]:
+    """Separated by commas or spaces; or a JSON array, for items that contain those."""
+    if text.startswith('["'):
+        try:
+            return tuple(map(str, json.loads(text)))
+        except ValueError as error:
+            raise ReflightError(f"{variable} is not a valid JSON array: {error}") from None
+    return tuple(text.replace(",", " ").split())
+
+
+_PARSERS: dict[type, Callable[[str, str], Any]] = {
+    type(None): lambda _variable, text: text,
+    bool: parse_switch,
+    tuple: parse_list,
+}

@@ -1,0 +1,27 @@
+"""What `record` and `fork` say once the command has ended."""
+
+from reflight_otel.api.notices import notify
+from reflight_otel.api.store import open_store
+from reflight_otel.cli import render
+from reflight_otel.schemas.errors import ReflightError
+
+
+def calls(models: int, tools: int) -> str:
+    return f"{render.count_of(models, 'model call')}, {render.count_of(tools, 'tool call')}"
+
+
+def report_recorded(run_id: str, *, as_json: bool) -> None:
+    """Trouble with the store is said, but does not replace the command's exit status."""
+    try:
+        run = open_store().run(run_id)
+    except ReflightError as error:
+        notify(str(error))
+        return
+    if as_json:
+        render.print_json(run)
+        return
+    made = calls(run.llm_calls, run.tool_calls)
+    cost = f", cost {render.run_cost(run)}" if run.llm_calls else ""
+    notify(f"recorded {run.name} as {run_id[:8]} ({run.status}): {made}{cost}")
+    render.hint(f"Next: {render.next_command('show', run_id[:8])}")
+    render.hint(f"      {render.next_command('replay', run_id[:8])}")

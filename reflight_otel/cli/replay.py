@@ -1,0 +1,52 @@
+"""`reflight replay`"""
+
+import sys
+from typing import Any
+
+import click
+
+from reflight_otel.api.launch import replay_command
+from reflight_otel.api.programs import program_for
+from reflight_otel.api.store import load_recording
+from reflight_otel.capture.settings import Settings
+from reflight_otel.cli.options import json_option, store_option
+from reflight_otel.cli.replayed import report_replayed
+from reflight_otel.cli.run_options import agent_option, allow_options, match_option, volatile_option
+from reflight_otel.replay.options import Options
+from reflight_otel.schemas.layout import Layout
+
+
+@click.command("replay")
+@click.argument("ref", metavar="RUN")
+@match_option
+@click.option("--live-tools", is_flag=True, help="Serve the model's answers, but run the tools.")
+@allow_options
+@volatile_option
+@agent_option
+@json_option
+@store_option
+@click.argument("command", metavar="[-- CMD...]", nargs=-1, type=click.UNPROCESSED)
+def command(
+    ref: str,
+    command: tuple[str, ...],
+    agent: str | None,
+    volatile: tuple[str, ...],
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Run a recording again: no network, no key, and no tool run.
+
+    RUN is a name, a run id or the start of one, a recording file, or `last`. The command is the
+    recorded one unless you give another. Exits with 0 if the program did what was recorded, even
+    if that was to fail, and with 1 if it diverged.
+    """
+    recording, local = load_recording(ref, Layout.find())
+    replayed = replay_command(
+        recording,
+        program_for(recording, command, agent, local=local),
+        Options.from_environment().override(**given),
+        settings=Settings(volatile=volatile),
+        echo_to=2 if as_json else 1,
+    )
+    report_replayed(replayed, ref, as_json=as_json)
+    sys.exit(1 if replayed.result.divergence else 0)

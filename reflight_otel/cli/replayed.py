@@ -1,0 +1,37 @@
+"""What `replay` says once the program has ended."""
+
+from reflight_otel.api.launch import Replayed
+from reflight_otel.api.notices import notify
+from reflight_otel.cli import render
+from reflight_otel.cli.recorded import calls
+
+_FILES_NAMED = 10
+
+
+def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> None:
+    result = replayed.result
+    if as_json:
+        ending = {"exit_status": replayed.finished.status, "same_stdout": replayed.same_stdout}
+        render.print_json({"matched": not result.divergence, **render.plain(result), **ending})
+        return
+    for note in result.notes:
+        notify(note)
+    if files := result.files_written:
+        more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
+        notify(f"the program wrote {', '.join(files[:_FILES_NAMED])}{more}")
+    if divergence := result.divergence:
+        notify(str(divergence))
+        if divergence.step is not None and divergence.step < result.steps:
+            render.hint(f"Next: {render.next_command('show', ref, '--step', str(divergence.step))}")
+        return
+    made = calls(result.llm_calls, result.tool_calls)
+    if result.stopped_early:
+        notify(f"replay matched as far as the recording goes: {made}")
+        notify(f"the recorded run is {result.recorded_status}; {result.stopped_early.reason}")
+        return
+    output = "; the same output" if replayed.same_stdout else ""
+    notify(f"replay matched: {made}{output}")
+    if replayed.same_stdout is False:
+        notify("the output differs from the recorded one (a served tool prints nothing)")
+    if result.recorded_status != "completed":
+        notify(f"the recorded run itself ended as {result.recorded_status}")

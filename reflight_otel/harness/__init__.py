@@ -1,0 +1,1 @@
+"""Cases, assertions, promotion, repeated runs, statistics, the gate and the judge."""

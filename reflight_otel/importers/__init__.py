@@ -1,0 +1,1 @@
+"""Other formats and backends, read into spans."""

@@ -1,0 +1,1 @@
+"""Agent frameworks, caught where they dispatch a tool: one file each."""

@@ -1,0 +1,155 @@
+"""Plain Python functions as tools: `@tool`, and what discovery and `--tool` share with it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, TypeVar, overload
+
+from reflight_otel.capture.flow import ASYNC, BLOCKING, run_blocking
+from reflight_otel.instrument import trampoline, watches
+from reflight_otel.instrument.outcomes import shielded
+from reflight_otel.instrument.tool_requests import ToolRequests
+from reflight_otel.instrument.tools import (
+    ToolCall,
+    run_async_generator_tool,
+    run_generator_tool,
+    run_tool,
+    scope_for_tool,
+)
+from reflight_otel.schemas.attributes import Capture
+from reflight_otel.schemas.errors import ReflightError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_RUNNERS: dict[int, Callable[..., Any]] = {
+    0: lambda scope, call, body: run_blocking(run_tool(scope, call, body, BLOCKING)),
+    inspect.CO_COROUTINE: lambda scope, call, body: run_tool(scope, call, body, ASYNC),
+    inspect.CO_GENERATOR: run_generator_tool,
+    inspect.CO_ASYNC_GENERATOR: run_async_generator_tool,
+}
+_PLAIN = (str, int, float, bool, type(None))
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionTool:
+    """The handler of a function's calls."""
+
+    name: str
+    capture: Capture
+    signature: inspect.Signature | None
+    shape: int
+    setting: str | None = None
+    """The `--tool` setting that a run must have for this to count in it."""
+
+    def __call__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        body = functools.partial(function, *args, **kwargs)
+        scope = scope_for_tool(self.name)
+        if scope is None:
+            return body()
+        arguments, capture = self._arguments(args, kwargs), self.capture
+        if self.setting and self.setting not in scope.settings.tools:
+            capture = Capture.DISCOVERED
+        if capture == Capture.DISCOVERED and not scope.settings.discover:
+            return body()
+        request = None
+        with shielded(scope):
+            request = scope.state(ToolRequests).claim(self.name, arguments, capture)
+        if capture == Capture.DISCOVERED:
+            if request is None:
+                return body()
+            arguments = _without_context(arguments, request.parameters)
+        call = ToolCall(
+            name=request.name if request else self.name,
+            arguments=arguments,
+            capture=capture,
+            call_id=request.id if request else None,
+            claimed=True,
+        )
+        return _RUNNERS[self.shape](scope, call, body)
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """By name, however they were passed."""
+        if self.signature is None:
+            return {"args": list(args), **kwargs}
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError:
+            return {"args": list(args), **kwargs}
+        bound.apply_defaults()
+        arguments = {}
+        for position, (name, value) in enumerate(bound.arguments.items()):
+            parameter = self.signature.parameters[name]
+            if parameter.kind == parameter.VAR_KEYWORD:
+                arguments.update(value)
+            elif not (position == 0 and name in ("self", "cls")):
+                arguments[name] = value
+        return arguments
+
+
+def _without_context(arguments: dict[str, Any], declared: frozenset[str]) -> dict[str, Any]:
+    """Leave out objects that the model did not supply, such as a database or shared state.
+
+    A served tool does not change them, so they would differ from the recorded ones.
+    """
+    if not declared & arguments.keys():
+        return arguments
+    return {k: v for k, v in arguments.items() if k in declared or isinstance(v, _PLAIN)}
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (ValueError, TypeError):
+        return None
+
+
+def catch(function: FunctionType, name: str, capture: Capture, setting: str | None = None) -> None:
+    """Make a function a tool where it stands."""
+    shape = function.__code__.co_flags & trampoline.SHAPES
+    handler = FunctionTool(name, capture, signature_of(function), shape, setting)
+    trampoline.reroute(function, handler)
+
+
+def wrapped_as_tool(
+    function: Callable[..., Any], name: str, capture: Capture, setting: str | None = None
+) -> Callable[..., Any]:
+    """A real function of the same shape, since frameworks ask `inspect` how to call it."""
+    shape = _shape_of(function)
+    handler = FunctionTool(name, capture, signature_of(function), shape, setting)
+    return functools.update_wrapper(trampoline.forwarder(shape, handler, function), function)
+
+
+def _shape_of(function: Callable[..., Any]) -> int:
+    shapes: Mapping[int, Callable[[Any], bool]] = {
+        inspect.CO_COROUTINE: inspect.iscoroutinefunction,
+        inspect.CO_GENERATOR: inspect.isgeneratorfunction,
+        inspect.CO_ASYNC_GENERATOR: inspect.isasyncgenfunction,
+    }
+    candidates = (function, type(function).__call__)
+    return next((shape for shape, test in shapes.items() if any(map(test, candidates))), 0)
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Record every call of a function, and serve its result at replay without running it.
+
+    Plain and async functions and generators all work. Outside a run it changes nothing.
+    `name` is the tool's name for the model, if that is not the function's.
+    """
+    if function is None:
+        return functools.partial(tool, name=name)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(tool(function.__func__, name=name))  # type: ignore[call-overload]
+    if not callable(function):
+        raise ReflightError(f"@tool takes a function, not {function!r}; write @tool(name=...)")
+    name = name or getattr(function, "__name__", None) or type(function).__name__
+    inner = inspect.unwrap(function)
+    watches.expect(name, inner if isinstance(inner, FunctionType) else None)
+    return wrapped_as_tool(function, name, Capture.DECORATOR)

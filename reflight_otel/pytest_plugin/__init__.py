@@ -1,0 +1,1 @@
+"""Collects case files in an ordinary pytest run."""

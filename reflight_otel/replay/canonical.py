@@ -1,0 +1,85 @@
+"""A request with everything taken out that may differ between two runs of the same program."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import parse_qsl
+
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.span import Attributes
+
+# Ids that frameworks make up afresh on each run.
+_GENERATED_IDS = re.compile(
+    rb"\b(lc_)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(pyd_ai_)[0-9a-f]{32}\b"
+)
+_BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
+_LONGEST_TEXT_PART = 1_000_000
+
+
+def document_of(body: bytes, attributes: Attributes, volatile: Sequence[str]) -> Any:
+    """The request as a JSON value, which two requests share exactly when they match."""
+    document = _parse(body, str(attributes.get(attr.HTTP_REQUEST_TYPE, "")))
+    if isinstance(document, dict):
+        if str(document.get("prompt_cache_key")).startswith("agents-sdk:"):
+            del document["prompt_cache_key"]
+        for path in volatile:
+            _remove(document, re.findall(r"[^.\[\]]+", path))
+    return document
+
+
+def key_of(document: Any) -> bytes:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).digest()
+
+
+def _parse(body: bytes, content_type: str) -> Any:
+    if content_type.startswith("multipart/") and (boundary := _BOUNDARY.search(content_type)):
+        return _parts(body, boundary[1].encode())
+    try:
+        # Not orjson, which rounds long integers, and so would match two different requests.
+        return json.loads(_GENERATED_IDS.sub(rb"\1\2", body))
+    except (ValueError, RecursionError):
+        pass
+    if content_type.startswith("application/x-www-form-urlencoded"):
+        fields: dict[str, list[str]] = {}
+        for name, value in parse_qsl(body.decode("latin-1"), True, encoding="latin-1"):
+            fields.setdefault(name, []).append(value)
+        return fields
+    return {"body": _text_or_hash(body)}
+
+
+def _parts(body: bytes, boundary: bytes) -> dict[str, list[Any]]:
+    """Boundaries are random, so a multipart body matches by its parts."""
+    parts: dict[str, list[Any]] = {}
+    for part in (b"\r\n" + body).split(b"\r\n--" + boundary):
+        headers, _, content = part.partition(b"\r\n\r\n")
+        name = re.search(rb'\bname="([^"]*)"', headers)
+        parts.setdefault(name[1].decode("latin-1") if name else "", []).append(
+            {"headers": headers.strip().decode("latin-1"), "content": _text_or_hash(content)}
+        )
+    return parts
+
+
+def _text_or_hash(data: bytes) -> str:
+    try:
+        if len(data) <= _LONGEST_TEXT_PART:
+            return data.decode()
+    except UnicodeDecodeError:
+        pass
+    return f"{len(data)} bytes, SHA-256 {hashlib.sha256(data).hexdigest()}"
+
+
+def _remove(value: Any, path: list[str]) -> None:
+    """`*` stands for any key or index."""
+    if not path or not isinstance(value, dict | list):
+        return
+    keys: list[Any] = list(value) if isinstance(value, dict) else list(range(len(value)))
+    for key in keys:
+        if path[0] in ("*", str(key)):
+            if len(path) > 1:
+                _remove(value[key], path[1:])
+            elif isinstance(value, dict):
+                del value[key]
+            else:
+                value[key] = None

@@ -1,0 +1,71 @@
+"""Finds the recorded call that a live call repeats."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from reflight_otel.capture.policy import Call
+from reflight_otel.replay.board import Board
+from reflight_otel.replay.canonical import document_of, key_of
+from reflight_otel.replay.index import Index, Recorded
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.span import Attributes
+
+_Group = tuple[str, str, str | None, object]
+
+
+def _group(kind: str, name: str, within: str | None, attributes: Attributes) -> _Group:
+    return kind, name, within, attributes.get(attr.MODEL) or None
+
+
+class Matcher:
+    def __init__(self, index: Index, board: Board, volatile: Sequence[str]) -> None:
+        self._index = index
+        self._board = board
+        self._volatile = volatile
+        self._keys: dict[Recorded, bytes] = {}
+        self._groups: dict[_Group, list[Recorded]] = defaultdict(list)
+        for call in index.calls:
+            self._groups[_group(call.kind, call.name, call.within, call.span.attributes)].append(
+                call
+            )
+
+    def unused(self) -> list[Recorded]:
+        return [call for call in self._index.calls if not self._board.is_taken(call.step)]
+
+    def take(self, call: Call) -> Recorded | None:
+        """The first unused match, by preference one that the same thread or task made."""
+        with self._board.locked():
+            free = [c for c in self._peers(call) if not self._board.is_taken(c.step)]
+            free.sort(key=lambda recorded: recorded.lane != call.lane.path)
+            found = self._first_match(call, free)
+            if found:
+                self._board.take(found.step)
+            return found
+
+    def again(self, call: Call) -> Recorded | None:
+        """The last match, used or not."""
+        return self._first_match(call, self._peers(call)[::-1])
+
+    def _peers(self, call: Call) -> list[Recorded]:
+        return self._groups.get(_group(call.kind, call.name, call.within, call.attributes), [])
+
+    def _first_match(self, call: Call, candidates: list[Recorded]) -> Recorded | None:
+        # An unchanged program sends the very same bytes, and then nothing need be parsed.
+        digest = hashlib.sha256(call.body).hexdigest()
+        key = None
+        for recorded in candidates:
+            if recorded.span.text(attr.sha256_of(attr.REQUEST)) == digest:
+                return recorded
+            key = key or key_of(self.document(call))
+            if recorded not in self._keys:
+                self._keys[recorded] = key_of(self.document(recorded))
+            if self._keys[recorded] == key:
+                return recorded
+        return None
+
+    def document(self, call: Call | Recorded) -> Any:
+        if isinstance(call, Call):
+            return document_of(call.body, call.attributes, self._volatile)
+        return document_of(call.span.data(attr.REQUEST), call.span.attributes, self._volatile)

@@ -1,0 +1,76 @@
+"""The verdict on a replay that has ended."""
+
+from dataclasses import dataclass
+
+from reflight_otel.replay import explain
+from reflight_otel.replay.board import Board
+from reflight_otel.replay.explain import Divergence
+from reflight_otel.replay.index import Index
+from reflight_otel.replay.options import Match, Options
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Kind, RunStatus
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    run_id: str
+    divergence: Divergence | None
+    """None when the program did what the recording holds, even if that was to fail."""
+    stopped_early: Divergence | None
+    """Where an incomplete recording ran out, with nothing different until then."""
+    steps: int
+    """How many the recording has."""
+    llm_calls: int
+    tool_calls: int
+    recorded_status: str
+    final_text: str | None
+    """What the program set or its agent function returned, if anything."""
+    files_written: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def conclude(
+    index: Index, board: Board, options: Options, *, crash: str | None, exit_status: int | None
+) -> Result:
+    """`crash` is the exception that ended the program, in words."""
+    root = index.recording.root
+    status = (root and root.text(attr.RUN_STATUS)) or RunStatus.INCOMPLETE
+    stop = next((Divergence(**entry) for entry in board.entries("stop")), None)
+    early = stop if stop and stop.end_of_recording else None
+    unused = [call for call in index.calls if not board.is_taken(call.step)]
+    if stop is None and unused and options.match != Match.LOOKUP:
+        stop = explain.left_over(unused, crash)
+    if stop is None and not index.cut_short:
+        recorded_exit = root.integer(attr.RUN_EXIT_STATUS) if root else None
+        stop = _other_ending(status, recorded_exit, crash, exit_status)
+    used = [call.kind for call in index.calls if board.is_taken(call.step)]
+    return Result(
+        run_id=index.recording.run_id,
+        divergence=None if early else stop,
+        stopped_early=early,
+        steps=index.steps,
+        llm_calls=used.count(Kind.LLM),
+        tool_calls=used.count(Kind.TOOL),
+        recorded_status=str(status),
+        final_text=next(reversed(board.entries("final_text")), None),
+        files_written=tuple(dict.fromkeys(board.entries("file"))),
+        notes=tuple(dict.fromkeys(board.entries("note"))),
+    )
+
+
+def _other_ending(
+    status: str, recorded_exit: int | None, crash: str | None, exit_status: int | None
+) -> Divergence | None:
+    if exit_status is None:
+        return None
+    if recorded_exit is None:
+        if not crash or status != RunStatus.COMPLETED:
+            return None
+        recorded_exit = 0
+    if exit_status == recorded_exit:
+        return None
+    reason = (
+        f"every call matched, but the program ended with status {exit_status}"
+        f"{f' ({crash})' if crash else ''}, and with {recorded_exit} when it was recorded"
+    )
+    return Divergence(reason=reason, other_ending=True)
