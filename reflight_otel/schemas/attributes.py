@@ -69,6 +69,8 @@ RUN_ID: Final = "reflight.run.id"
 PART: Final = "reflight.part"
 """The process that wrote the span: `ROOT_PART`, or a random id."""
 ROOT_PART: Final = "root"
+MASKED: Final = "reflight.masked"
+"""How many values were masked in the span's answer."""
 
 # On calls.
 SEQ: Final = "reflight.seq"
@@ -126,6 +128,14 @@ RUN_NOTES: Final = "reflight.run.notes"
 """Warnings given while recording, as a JSON array of strings."""
 RUN_PARTS: Final = "reflight.run.parts"
 """A JSON object of each part's id and its last link, which is null if it never sealed."""
+RUN_SOURCE: Final = "reflight.run.source"
+"""On a run converted from another tool's record: `reflight`, `claude-code` or `otel`."""
+RUN_NO_REPLAY: Final = "reflight.run.no_replay"
+"""Why a converted run cannot be replayed, as a clause."""
+
+# On the spans of a converted run.
+SOURCE_FIELDS: Final = "reflight.source_fields"
+"""What the other tool's record said and no other attribute holds, as a JSON object."""
 
 # The seal: a hash chain over each part's spans in the order in which they ended.
 SEAL_PREFIX: Final = "reflight.seal."
@@ -139,7 +149,7 @@ DERIVED_PREFIX: Final = "reflight.derived."
 COST_USD: Final = "reflight.derived.cost_usd"
 
 INTEGERS: Final = frozenset(
-    {FORMAT, SEQ, HTTP_STATUS, TOOL_IS_ERROR, RUN_EXIT_STATUS, RUN_HASH_SEED, SEAL_INDEX}
+    {FORMAT, SEQ, HTTP_STATUS, TOOL_IS_ERROR, RUN_EXIT_STATUS, RUN_HASH_SEED, SEAL_INDEX, MASKED}
 )
 """The attributes to turn back into integers after a backend has made them strings."""
 
