@@ -71,6 +71,8 @@ PART: Final = "reflight.part"
 ROOT_PART: Final = "root"
 MASKED: Final = "reflight.masked"
 """How many values were masked in the span's answer."""
+WITHHELD: Final = "reflight.withheld"
+"""Why the span went to a backend without its payloads, as a clause."""
 
 # On calls.
 SEQ: Final = "reflight.seq"

@@ -1,0 +1,84 @@
+"""What a backend gets to see of a span: its `gen_ai.*` description, and how much was said."""
+
+import re
+from dataclasses import replace
+from typing import Final
+
+from reflight_otel.providers import semconv
+from reflight_otel.providers.genai import describe, describe_content
+from reflight_otel.providers.prices import Prices
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Kind
+from reflight_otel.schemas.span import Attributes, Event, Span, Value
+from reflight_otel.schemas.wire import to_wire
+
+_USAGE: Final = "gen_ai.usage."
+_TOO_LARGE: Final = "it was too large for the backend"
+_MESSAGES: Final = frozenset(
+    {semconv.INPUT, semconv.OUTPUT, semconv.SYSTEM, semconv.TOOLS}
+    | {"gen_ai.tool.call.arguments", "gen_ai.tool.call.result"}
+)
+# An allow-list, so that an attribute added later stays home until it is named here. Hashes and
+# links are not on it: a short text can be guessed from its hash.
+_NOT_CONTENT: Final = frozenset(
+    {attr.FORMAT, attr.KIND, attr.RUN_ID, attr.PART, attr.SEQ, attr.CALL, attr.LANE, attr.SITE}
+    | {attr.WITHIN, attr.OUTCOME, attr.MODEL, attr.HTTP_METHOD, attr.HTTP_STATUS, attr.COST_USD}
+    | {attr.TOOL_CALL_ID, attr.TOOL_CAPTURE, attr.TOOL_IS_ERROR, attr.SEAL_INDEX}
+    | {attr.RUN_NAME, attr.RUN_AGENT, attr.RUN_STATUS, attr.RUN_EXIT_STATUS}
+    | {attr.RUN_FORKED_FROM, attr.RUN_SOURCE}
+    | {semconv.PROVIDER, semconv.REQUEST_MODEL, semconv.RESPONSE_MODEL, semconv.RESPONSE_ID}
+    | {semconv.FINISH_REASONS, "gen_ai.operation.name", "gen_ai.agent.name", "gen_ai.tool.name"}
+    | {"gen_ai.tool.call.id", "server.address", "server.port", "error.type"}
+)
+_HTTP_ERROR: Final = re.compile(r"HTTP \d{3}")
+
+
+def outgoing(span: Span, content: str = "full", prices: Prices | None = None) -> Span:
+    """The span as it is sent: everything is in its attributes, and it has no payloads."""
+    described = {} if span.kind is None else describe(span, prices)
+    said = {} if content == "none" else describe_content(span)
+    if content == "full":
+        return replace(span, attributes={**described, **said, **to_wire(span)}, payloads={})
+    kept = _MESSAGES if content == "messages" else frozenset()
+    attributes = {
+        name: value
+        for name, value in {**described, **span.attributes}.items()
+        if name in _NOT_CONTENT or name in kept or name.startswith(_USAGE)
+    }
+    if span.kind == Kind.HTTP and attr.CALL in attributes:
+        attributes[attr.CALL] = str(attributes[attr.CALL]).partition("?")[0]
+    if span.kind is not None:
+        attributes[attr.WITHHELD] = f"it was exported with REFLIGHT_EXPORT_CONTENT={content}"
+    return replace(
+        span,
+        attributes={**said, **attributes},
+        payloads={},
+        error=span.error and (span.error if _HTTP_ERROR.fullmatch(span.error) else ""),
+        events=tuple(Event(event.name, event.time_ns) for event in span.events),
+    )
+
+
+def without_usage(sent: Span) -> Span:
+    """For a call that another instrumentation counts. The response still holds the figures."""
+    attributes = {k: v for k, v in sent.attributes.items() if not k.startswith(_USAGE)}
+    return replace(sent, attributes=attributes)
+
+
+def lighter(sent: Span) -> Span | None:
+    """For a backend that refuses the span's size: without the messages, which repeat the
+    payloads; the next time without the payloads too; then None."""
+    attributes: dict[str, Value] = {k: v for k, v in sent.attributes.items() if k not in _MESSAGES}
+    if len(attributes) == len(sent.attributes):
+        if not (bodies := _bodies(attributes)):
+            return None
+        attributes = {name: value for name, value in attributes.items() if name not in bodies}
+        attributes[attr.WITHHELD] = _TOO_LARGE
+    return replace(sent, attributes=attributes)
+
+
+def is_cut_down(sent: Span) -> bool:
+    return sent.text(attr.WITHHELD) == _TOO_LARGE
+
+
+def _bodies(attributes: Attributes) -> set[str]:
+    return {name for name in attributes if name.startswith(attr.PREFIX) and name.endswith(".body")}
