@@ -1,27 +1,14 @@
-"""The typed columns that people query, read from a span."""
+"""A span as a whole row: itself, and the typed columns that people query."""
 
-import math
 import os
-from typing import Any, Final
 
+from reflight_otel.analysis.readings import place_of, reading_of
 from reflight_otel.api.notices import notify
 from reflight_otel.api.rows import row_of
-from reflight_otel.providers.calls import response_of
 from reflight_otel.providers.genai import describe
 from reflight_otel.providers.prices import Prices
-from reflight_otel.schemas import attributes as attr
-from reflight_otel.schemas.attributes import Kind, Outcome, RunStatus
-from reflight_otel.schemas.span import Attributes, Span
-from reflight_otel.schemas.values import read_plain
-from reflight_otel.store.writes import Row, to_json
-
-_TOKENS: Final = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "reasoning_tokens",
-)
+from reflight_otel.schemas.span import Span
+from reflight_otel.store.cells import Row
 
 
 def full_row(span: Span, prices: Prices | None) -> Row:
@@ -29,90 +16,11 @@ def full_row(span: Span, prices: Prices | None) -> Row:
     if span.run_id is None:
         return row_of(span, {})
     try:
-        return _interpreted(span, prices)
+        derived = describe(span, prices)
+        return row_of(span, derived) | reading_of(span, derived)
     except Exception as error:
         # One body that trips a reader must not block the journal behind it for ever.
         if os.environ.get("REFLIGHT_DEBUG"):
             raise
         notify(f"stored span {span.span_id} whole, but could not interpret it: {error!r}")
-        return _placed(span, {})
-
-
-def _placed(span: Span, derived: Attributes) -> Row:
-    return row_of(span, derived) | {
-        "run_id": span.run_id,
-        "kind": span.kind,
-        "part": span.part,
-        "seq": span.integer(attr.SEQ),
-        "call": span.text(attr.CALL),
-        "within": span.text(attr.WITHIN),
-        "outcome": span.text(attr.OUTCOME),
-        "http_status": span.integer(attr.HTTP_STATUS),
-        "is_error": False,
-    }
-
-
-def _interpreted(span: Span, prices: Prices | None) -> Row:
-    kind, derived = span.kind, describe(span, prices)
-    row = _placed(span, derived)
-    if attr.ERROR in span.payloads and not span.error:
-        row["problem"] = _text(read_plain(span.data(attr.ERROR)))
-    else:
-        row["problem"] = span.error or None
-    row["is_error"] = bool(
-        row["outcome"] == Outcome.ERROR
-        or span.integer(attr.TOOL_IS_ERROR)
-        or (row["http_status"] or 0) >= 400
-    )
-    if kind == Kind.LLM:
-        _add_model_call(row, span, {**derived, **span.attributes})
-    elif kind in (Kind.RUN, Kind.PART):
-        _add_boundary(row, span)
-    elif kind not in (Kind.HTTP, None):
-        _add_values(row, span)
-    if row["outcome"] == Outcome.SIGNAL:
-        row["problem"] = None
-    return row
-
-
-def _add_model_call(row: Row, span: Span, attributes: Attributes) -> None:
-    response, cost = response_of(span), attributes.get(attr.COST_USD)
-    row |= {name: getattr(response.usage, name) for name in _TOKENS}
-    row |= {
-        "provider": attributes.get("gen_ai.provider.name"),
-        "request_model": attributes.get("gen_ai.request.model"),
-        "model": response.model,
-        "cost_usd": cost if isinstance(cost, int | float) and math.isfinite(cost) else None,
-        "requested_tools": [request.name for request in response.tool_requests],
-        "finish_reason": response.choices[0].finish_reason if response.choices else None,
-        "result": response.text or None,
-    }
-    if response.error:
-        row["is_error"], row["problem"] = True, response.error
-
-
-def _add_values(row: Row, span: Span) -> None:
-    row["call_id"] = span.text(attr.TOOL_CALL_ID)
-    if attr.REQUEST in span.payloads:
-        row["arguments"] = to_json(read_plain(span.data(attr.REQUEST)))
-    if attr.RESPONSE in span.payloads:
-        is_generator = attr.CHUNKS in span.attributes
-        row["result"] = _text(read_plain(span.data(attr.RESPONSE), lines=is_generator))
-    elif attr.ERROR in span.payloads:
-        row["result"] = row["problem"] = _text(read_plain(span.data(attr.ERROR)))
-
-
-def _add_boundary(row: Row, span: Span) -> None:
-    if span.end_ns is None:
-        return
-    parts = span.json(attr.RUN_PARTS, {})
-    unstated = RunStatus.COMPLETED if span.error is None else RunStatus.ERROR
-    stated = span.text(attr.RUN_STATUS) or unstated
-    row["status"] = RunStatus.INCOMPLETE if None in parts.values() else stated
-    row["sealed_calls"], row["sealed_parts"] = span.integer(attr.SEAL_INDEX), list(parts)
-    if attr.FINAL_TEXT in span.payloads:
-        row["result"] = span.payloads[attr.FINAL_TEXT].text
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value)
+        return row_of(span, {}) | place_of(span)

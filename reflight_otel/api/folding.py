@@ -6,13 +6,15 @@ from typing import Final
 from reflight_otel.api.columns import full_row
 from reflight_otel.api.notices import notify
 from reflight_otel.api.pricing import Pricing
+from reflight_otel.api.review import review
 from reflight_otel.exporters.journal_files import Segment, Writer
 from reflight_otel.exporters.line_reader import Line, NewerFormat, load, parse_line
 from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.errors import FormatError
 from reflight_otel.store import writes
+from reflight_otel.store.cells import Row
 from reflight_otel.store.database import Connection, transaction
-from reflight_otel.store.writes import Offset, Row
+from reflight_otel.store.writes import Offset
 
 BATCH_BYTES = 24 * 2**20
 _PROBLEMS_SHOWN: Final = 5
@@ -63,7 +65,7 @@ class Fold:
             if self._pricing.has_changed(self._connection):
                 touched |= self._pricing.price_unknown_calls(self._connection)
             writes.add_spans(self._connection, rows, self._chunks)
-            self._review(writes.summarize(self._connection, touched, live))
+            review(self._connection, writes.summarize(self._connection, touched, live))
             if self._size:
                 writes.write_offsets(self._connection, self._offsets)
         for problem in self._problems[:_PROBLEMS_SHOWN]:
@@ -71,13 +73,6 @@ class Fold:
         if len(self._problems) > _PROBLEMS_SHOWN:
             self._report(f"skipped {len(self._problems) - _PROBLEMS_SHOWN:,} more broken lines")
         self._lines, self._chunks, self._problems, self._size = {}, [], [], 0
-
-    def _review(self, run_ids: Sequence[str]) -> None:
-        """The place for rules over runs that are over, in the transaction that stores them.
-
-        A run comes here again if it gains spans later. `writes.add_findings` is safe to repeat,
-        and the `runs` view derives the verdict. No rule exists yet.
-        """
 
     def _read(self, writer: Writer, segment: Segment, live: Collection[str]) -> bool:
         name = segment.path.name

@@ -12,7 +12,7 @@ from reflight_otel.exporters.lines import dump, head_of, inline
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import FormatError
 from reflight_otel.schemas.span import Attributes, Span
-from reflight_otel.store.writes import Row, to_json
+from reflight_otel.store.cells import Row, to_json
 
 _COLUMNS: Final = (
     "trace_id",

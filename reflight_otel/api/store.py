@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from reflight_otel.api.access import exists, reading, writing
+from reflight_otel.api.access import exists, reading, reading_recording, writing
 from reflight_otel.api.lookup import opened, recording_in_file, resolve, stored_recording
 from reflight_otel.api.rows import span_of
 from reflight_otel.schemas.errors import ReflightError
@@ -15,7 +15,7 @@ from reflight_otel.schemas.run import Finding, Run, RunSummary, Severity, Step
 from reflight_otel.schemas.span import Recording, Span
 from reflight_otel.store import reads, writes
 from reflight_otel.store.database import transaction
-from reflight_otel.store.user_sql import run_query
+from reflight_otel.store.user_sql import Parameters, run_query
 
 
 class Store:
@@ -57,8 +57,7 @@ class Store:
     ) -> list[dict[str, Any]]:
         """One read-only query, with `?` or `$name` for each parameter. JSON columns are text."""
         with reading(self._layout) as connection:
-            table = run_query(connection, query, parameters)
-        return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+            return run_query(connection, query, parameters).records()
 
     def add_finding(
         self,
@@ -106,6 +105,14 @@ class Store:
 def open_store(directory: str | os.PathLike[str] | None = None) -> Store:
     """The store in `directory`, else in `$REFLIGHT_DIR`, else in `.reflight`. Creates nothing."""
     return Store(Layout.find(directory))
+
+
+def sql_over(
+    recording: Recording, query: str, parameters: Parameters = None, layout: Layout | None = None
+) -> list[dict[str, Any]]:
+    """As `Store.sql`, over views that hold this run alone. `layout` gives only the prices."""
+    with reading_recording(recording, layout or Layout.find()) as connection:
+        return run_query(connection, query, parameters).records()
 
 
 def _check_step(run: Run, step: int) -> None:

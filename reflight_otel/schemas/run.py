@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 Severity: TypeAlias = Literal["warn", "fail"]
 Verdict: TypeAlias = Literal["pass", "warn", "fail"]
+
+RULE_SOURCE: Final = "rule"
+"""The source of the findings that every run gets without being asked."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +37,13 @@ class RunSummary:
     forked_from: str | None
     exit_status: int | None
     error: str | None
+    replayable: bool
+    no_replay_reason: str | None
+    source: str | None
+    """What the run was imported from."""
+    batch_id: str | None
+    attempt: int | None
+    """Its place in a batch of repeated runs, from 0."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +76,7 @@ class Step:
     output_tokens: int | None
     cost_usd: float | None
     requested_tools: tuple[str, ...]
+    finish_reason: str | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

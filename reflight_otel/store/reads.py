@@ -1,19 +1,21 @@
 """Our own queries."""
 
 import difflib
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any, Final
 
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import RunNotFound
-from reflight_otel.schemas.run import Finding, Run, RunSummary, Step
+from reflight_otel.schemas.run import Finding, Run, RunSummary
+from reflight_otel.store.cells import Row, steps_of, storable
 from reflight_otel.store.database import Connection
-from reflight_otel.store.writes import Row, storable
 
 _SUMMARY: Final = ", ".join(field.name for field in fields(RunSummary))
-_SPAN: Final = """run_id, trace_id, span_id, parent_span_id, name, span_kind, start_ns, end_ns,
+STEP: Final = """span_id, kind, call, name, within, start_ns, end_ns, outcome, is_error, problem,
+    result, arguments, call_id, provider, request_model, model, http_status, input_tokens,
+    output_tokens, cost_usd, requested_tools, finish_reason"""
+SPAN: Final = """run_id, trace_id, span_id, parent_span_id, name, span_kind, start_ns, end_ns,
     error, attributes, derived, rest, request, chunk_table, ranges, response, is_local"""
 
 
@@ -73,7 +75,11 @@ def run(connection: Connection, run_id: str) -> Run:
     (summary,) = rows(connection, f"SELECT {_SUMMARY} FROM runs WHERE run_id = ?", [run_id])
     query = "FROM findings WHERE run_id = ? ORDER BY step NULLS LAST, label, fingerprint"
     findings = tuple(Finding(**row) for row in rows(connection, query, [run_id]))
-    steps, notes = _steps(connection, run_id), dict.fromkeys(_notes(connection, run_id))
+    query = f"SELECT {STEP} FROM internal.spans WHERE run_id = ? AND step IS NOT NULL ORDER BY step"
+    steps, notes = (
+        steps_of(rows(connection, query, [run_id])),
+        dict.fromkeys(_notes(connection, run_id)),
+    )
     return Run(**summary, steps=steps, findings=findings, notes=tuple(notes))
 
 
@@ -81,7 +87,7 @@ def span_rows(connection: Connection, run_id: str, step: int | None = None) -> l
     """The root, the parts, then the calls by step."""
     only = "" if step is None else f"AND step = {step:d}"
     order = "kind IS DISTINCT FROM 'run', step NULLS FIRST, start_ns, span_id"
-    query = f"SELECT {_SPAN} FROM internal.spans WHERE run_id = ? {only} ORDER BY {order}"
+    query = f"SELECT {SPAN} FROM internal.spans WHERE run_id = ? {only} ORDER BY {order}"
     return rows(connection, query, [run_id])
 
 
@@ -101,31 +107,13 @@ def unpriced_rows(connection: Connection, page: int = 5000) -> Iterator[list[Row
         WHERE kind = 'llm' AND cost_usd IS NULL AND input_tokens IS NOT NULL
     """)
     query = f"""
-        SELECT {_SPAN} FROM internal.spans
+        SELECT {SPAN} FROM internal.spans
         SEMI JOIN (FROM unpriced WHERE n // {page} = ?) USING (trace_id, span_id)
     """
     number = 0
     while found := rows(connection, query, [number]):
         yield found
         number += 1
-
-
-def _steps(connection: Connection, run_id: str) -> tuple[Step, ...]:
-    query = """
-        SELECT step, span_id, kind, coalesce(call, name) AS name, within,
-            timezone('UTC', make_timestamp(start_ns // 1000)) AS started_at,
-            (end_ns - start_ns) / 1e6 AS duration_ms, outcome, is_error, problem AS error, result,
-            arguments, call_id, provider, request_model, model, http_status, input_tokens,
-            output_tokens, cost_usd, requested_tools
-        FROM internal.spans WHERE run_id = ? AND step IS NOT NULL ORDER BY step
-    """
-    found = rows(connection, query, [run_id])
-    step_of = {row["span_id"]: row["step"] for row in found}
-    for row in found:
-        row["within"] = step_of.get(row["within"])
-        row["arguments"] = json.loads(row["arguments"] or "null")
-        row["requested_tools"] = tuple(row["requested_tools"] or ())
-    return tuple(Step(**row) for row in found)
 
 
 def _notes(connection: Connection, run_id: str) -> Iterator[str]:

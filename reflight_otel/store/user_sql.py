@@ -8,12 +8,12 @@ from typing import Any, Final, TypeAlias
 import duckdb
 
 from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.store.cells import storable
 from reflight_otel.store.database import Connection
-from reflight_otel.store.writes import storable
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 
-VIEWS: Final = ("runs", "llm_calls", "tool_calls", "payloads", "spans", "findings")
+VIEWS: Final = ("runs", "llm_calls", "tool_calls", "payloads", "spans", "findings", "batches")
 _EXPLAIN: Final = re.compile(r"\s*explain\s+(?:analy[sz]e\s+)?", re.IGNORECASE)
 
 
@@ -24,6 +24,9 @@ class Table:
     rows: list[tuple[Any, ...]]
     json_columns: frozenset[str]
     """Those whose values are JSON text."""
+
+    def records(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
 def run_query(connection: Connection, query: str, parameters: Parameters = None) -> Table:

@@ -1,38 +1,21 @@
 """Changes to the store's tables. The caller holds the transaction."""
 
 import json
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import orjson
-
-from reflight_otel.schemas.run import Finding
+from reflight_otel.schemas.run import RULE_SOURCE, Finding
+from reflight_otel.store.cells import Row as Row
+from reflight_otel.store.cells import storable as storable
+from reflight_otel.store.cells import to_json as to_json
 from reflight_otel.store.database import Connection
 from reflight_otel.store.migrations import script
-
-Row: TypeAlias = dict[str, Any]
-"""Values by column name, with JSON columns as text. What is left out is NULL."""
-
-_SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 
 class Offset(NamedTuple):
     bytes: int
     lines: int
-
-
-def to_json(value: Any) -> str:
-    """JSON that DuckDB takes: a lone surrogate becomes U+FFFD."""
-    try:
-        return orjson.dumps(value).decode()
-    except TypeError:
-        return storable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
-
-
-def storable(text: str) -> str:
-    return _SURROGATE.sub("\ufffd", text)
 
 
 def add_spans(connection: Connection, spans: Sequence[Row], chunks: Sequence[Row]) -> None:
@@ -101,6 +84,17 @@ def add_findings(connection: Connection, findings: Sequence[Finding]) -> None:
     """)
 
 
+def set_rule_findings(
+    connection: Connection, run_ids: Collection[str], findings: Sequence[Finding]
+) -> None:
+    """In place of the rules' earlier findings on these runs. Those of other sources stay."""
+    stage_names(connection, "reviewed", run_ids)
+    query = "DELETE FROM internal.findings WHERE source = ? AND run_id IN (FROM reviewed)"
+    connection.execute(query, [RULE_SOURCE])
+    if findings:
+        add_findings(connection, findings)
+
+
 def set_costs(connection: Connection, rows: Sequence[Row]) -> None:
     """Each row has a span's ids, its cost, and its attributes with that cost among them."""
     _stage(connection, "spans", rows)
@@ -124,7 +118,7 @@ def delete_runs(connection: Connection, run_ids: Collection[str]) -> set[str]:
             SELECT trace_id FROM internal.runs
             GROUP BY trace_id HAVING bool_and(run_id IN (FROM doomed)))
     """)
-    for table in ("spans", "chunks", "findings", "runs"):
+    for table in ("spans", "chunks", "findings", "evaluations", "runs"):
         connection.execute(f"DELETE FROM internal.{table} WHERE run_id IN (FROM doomed)")
     return writers
 
@@ -144,6 +138,11 @@ def stage_names(connection: Connection, table: str, names: Collection[str]) -> N
         """SELECT unnest(from_json(?::VARCHAR, '["VARCHAR"]')) AS name""",
         [to_json(list(names))],
     )
+
+
+def insert(connection: Connection, table: str, rows: Sequence[Row]) -> None:
+    _stage(connection, table, rows)
+    connection.execute(f"INSERT INTO internal.{table} FROM staged")
 
 
 def _rank(row: Row) -> tuple[bool, bool]:

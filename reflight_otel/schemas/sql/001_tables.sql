@@ -42,6 +42,8 @@ CREATE TABLE internal.spans (
     within VARCHAR,
     outcome VARCHAR,
     is_error BOOLEAN,
+    -- A tool call that no seam caught, and that a replay would therefore run.
+    is_uncaught BOOLEAN,
     -- The error in words, from the span's status, its exception or the provider.
     problem VARCHAR,
 
@@ -62,6 +64,8 @@ CREATE TABLE internal.spans (
     reasoning_tokens BIGINT,
     cost_usd DOUBLE,
     requested_tools VARCHAR[],
+    -- A JSON array, with an item for each requested tool.
+    requested_arguments VARCHAR USING COMPRESSION zstd,
     finish_reason VARCHAR,
 
     call_id VARCHAR,
@@ -95,6 +99,10 @@ CREATE TABLE internal.runs (
     forked_from VARCHAR,
     exit_status BIGINT,
     error VARCHAR,
+    no_replay_reason VARCHAR,
+    source VARCHAR,
+    batch_id VARCHAR,
+    attempt BIGINT,
     is_local BOOLEAN NOT NULL,
     writers VARCHAR[] NOT NULL
 );
@@ -107,4 +115,21 @@ CREATE TABLE internal.findings (
     fingerprint VARCHAR NOT NULL,
     detail VARCHAR NOT NULL,
     source VARCHAR NOT NULL
+);
+
+-- Events added to a run after it ended. They lie apart, so that its spans stay as recorded.
+CREATE TABLE internal.evaluations (
+    run_id VARCHAR NOT NULL,
+    source VARCHAR NOT NULL,
+    name VARCHAR NOT NULL,
+    time_ns BIGINT NOT NULL,
+    attributes JSON NOT NULL
+);
+
+CREATE TABLE internal.batches (
+    batch_id VARCHAR NOT NULL,
+    created_ns BIGINT NOT NULL,
+    name VARCHAR NOT NULL,
+    model VARCHAR,
+    report JSON NOT NULL
 );

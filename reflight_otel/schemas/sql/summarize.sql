@@ -4,6 +4,7 @@ SELECT
     rowid AS row, run_id, trace_id, span_id, start_ns, end_ns, writer, is_local, kind, part, seq,
     step, http_status, input_tokens, output_tokens, cost_usd, chunk_table, ranges,
     sealed_calls, sealed_parts, status, problem,
+    CASE WHEN is_uncaught THEN coalesce(call, '') END AS uncaught,
     kind NOT IN ('run', 'part') AS is_call,
     CASE WHEN kind = 'run' THEN attributes END AS attributes,
     CASE WHEN kind = 'run' OR (kind = 'llm' AND result <> '') THEN result END AS result,
@@ -61,6 +62,7 @@ WITH roots AS (
         CASE WHEN count(*) FILTER (is_billed AND cost_usd IS NULL) = 0 THEN sum(cost_usd) END AS cost_usd,
         sum(cost_usd) AS known_cost_usd,
         arg_max(result, start_ns) FILTER (kind = 'llm') AS last_text,
+        list_sort(list(DISTINCT uncaught) FILTER (uncaught IS NOT NULL)) AS uncaught,
         bool_and(is_local) AS is_local,
         list(DISTINCT writer) AS writers,
         bool_or(writer IN (FROM live)) AS is_live
@@ -84,6 +86,13 @@ SELECT
     coalesce(r.result, t.last_text) AS final_text,
     r.attributes ->> 'reflight.run.forked_from' AS forked_from,
     TRY_CAST(r.attributes ->> 'reflight.run.exit_status' AS BIGINT) AS exit_status,
+    coalesce(
+        nullif(r.attributes ->> 'reflight.run.no_replay', ''),
+        'a replay would run these uncaught tools for real: ' || array_to_string(t.uncaught, ', ')
+    ) AS no_replay_reason,
+    r.attributes ->> 'reflight.run.source' AS source,
+    r.attributes ->> 'reflight.run.batch' AS batch_id,
+    TRY_CAST(r.attributes ->> 'reflight.run.attempt' AS BIGINT) AS attempt,
     r.problem AS error, t.is_local, t.writers
 FROM totals t LEFT JOIN roots r USING (run_id)
 ORDER BY start_ns;

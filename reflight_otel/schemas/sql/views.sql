@@ -2,6 +2,11 @@
 CREATE OR REPLACE VIEW findings AS
 SELECT run_id, step, label, severity, fingerprint, detail, source FROM internal.findings;
 
+CREATE OR REPLACE VIEW batches AS
+SELECT
+    batch_id, timezone('UTC', make_timestamp(created_ns // 1000)) AS created_at, name, model, report
+FROM internal.batches;
+
 CREATE OR REPLACE VIEW runs AS
 SELECT
     r.run_id, trace_id, name, agent, task, status,
@@ -15,7 +20,8 @@ SELECT
     llm_calls, tool_calls,
     TRY_CAST(input_tokens AS BIGINT) AS input_tokens,
     TRY_CAST(output_tokens AS BIGINT) AS output_tokens,
-    cost_usd, known_cost_usd, final_text, forked_from, exit_status, error
+    cost_usd, known_cost_usd, final_text, forked_from, exit_status, error,
+    no_replay_reason IS NULL AS replayable, no_replay_reason, source, batch_id, attempt
 FROM internal.runs r
 LEFT JOIN (
     SELECT run_id, bool_or(severity = 'fail') AS fails FROM internal.findings GROUP BY run_id

@@ -1,0 +1,119 @@
+"""Two runs side by side: which steps are the same, and where the others differ."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Final, Literal, TypeAlias
+
+from reflight_otel.analysis.alignment import Item, Pair, align
+from reflight_otel.analysis.contents import Content, Contents
+from reflight_otel.analysis.cosmetics import Cosmetics, ids_in
+from reflight_otel.analysis.order import Order
+from reflight_otel.analysis.runs import run_of
+from reflight_otel.providers.prices import Prices
+from reflight_otel.schemas.attributes import Kind
+from reflight_otel.schemas.difference import ABSENT, Difference, first_difference
+from reflight_otel.schemas.errors import FormatError
+from reflight_otel.schemas.run import Run, Step
+from reflight_otel.schemas.span import Recording
+
+Mark: TypeAlias = Literal["=", "≈", "-", "+"]
+_ENDING: Final = ("status", "error", "final_text", "exit_status")
+
+
+@dataclass(frozen=True, slots=True)
+class DiffRow:
+    mark: Mark
+    """The same, changed, only in the first run, or only in the second."""
+    a: Step | None
+    b: Step | None
+    differences: tuple[Difference, ...] = ()
+    """On a changed step, the first in what it was given and the first in what it got."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunDiff:
+    a: Run
+    b: Run
+    rows: tuple[DiffRow, ...]
+    ending: tuple[Difference, ...]
+    """In status, error, final text and exit status."""
+
+    @property
+    def first(self) -> DiffRow | None:
+        """The first divergence among the steps."""
+        return next((row for row in self.rows if row.mark != "="), None)
+
+    @property
+    def same(self) -> bool:
+        return self.first is None and not self.ending
+
+
+def diff_runs(a: Recording, b: Recording, prices: Prices | None = None) -> RunDiff:
+    try:
+        return _diff(a, b, run_of(a, prices), run_of(b, prices))
+    except RecursionError:
+        raise FormatError("cannot compare the runs: a value is nested too deeply") from None
+
+
+def _diff(a: Recording, b: Recording, run_a: Run, run_b: Run) -> RunDiff:
+    known, conversations = ids_in(a) & ids_in(b), dict[tuple[int, str], int]()
+    clean_a, clean_b = Cosmetics(a, known), Cosmetics(b, known)
+    left = list(map(Contents(clean_a, conversations).of, run_a.steps, a.calls))
+    right = list(map(Contents(clean_b, conversations).of, run_b.steps, b.calls))
+    order_a, order_b = Order(run_a.steps, a.calls), Order(run_b.steps, b.calls)
+
+    def may_cross(one: Pair, other: Pair) -> bool:
+        return order_a.is_loose(one[0], other[0]) or order_b.is_loose(one[1], other[1])
+
+    pairs = align(list(map(_item, left)), list(map(_item, right)), may_cross)
+    ending = (
+        first_difference(clean_a.without(was), clean_b.without(now), name)
+        for name in _ENDING
+        for was, now in [(getattr(run_a, name), getattr(run_b, name))]
+        # Only a run that `reflight` launched has an exit status.
+        if name != "exit_status" or None not in (was, now)
+    )
+    return RunDiff(run_a, run_b, tuple(_rows(left, right, pairs)), tuple(filter(None, ending)))
+
+
+def _item(content: Content) -> Item:
+    step = content.step
+    family = (step.kind, "" if step.kind == Kind.LLM else step.name)
+    return Item(content.key, family, lambda: frozenset(re.findall(r"\w+", content.key[:2000])))
+
+
+def _rows(a: Sequence[Content], b: Sequence[Content], pairs: Sequence[Pair]) -> Iterator[DiffRow]:
+    """In the first run's order, with each added step before the pair that follows it."""
+    partner, taken = dict(pairs), {j for _, j in pairs}
+    added = [j for j in reversed(range(len(b))) if j not in taken]
+    is_explained = False
+    for i, content in enumerate(a):
+        if i not in partner:
+            is_explained = True
+            yield DiffRow("-", content.step, None)
+            continue
+        while added and added[-1] < partner[i]:
+            is_explained = True
+            yield DiffRow("+", None, b[added.pop()].step)
+        found = _differences(content, b[partner[i]], is_explained)
+        is_explained |= bool(found)
+        yield DiffRow("≈" if found else "=", content.step, b[partner[i]].step, found)
+    yield from (DiffRow("+", None, b[j].step) for j in reversed(added))
+
+
+def _differences(a: Content, b: Content, is_explained: bool) -> tuple[Difference, ...]:
+    in_messages = None if a.conversation == b.conversation else _in_messages(a, b, is_explained)
+    if a.key == b.key:
+        return (in_messages,) if in_messages else ()
+    given = first_difference(a.given, b.given) or in_messages
+    return tuple(filter(None, (given, first_difference(a.got, b.got))))
+
+
+def _in_messages(a: Content, b: Content, is_explained: bool) -> Difference | None:
+    """A change is shown where it enters the conversation, not in each request that repeats it."""
+    start_a, start_b = (a.fresh, b.fresh) if is_explained else (0, 0)
+    pairs = enumerate(zip_longest(a.messages[start_a:], b.messages[start_b:], fillvalue=ABSENT))
+    found = (first_difference(x, y, f"messages[{start_a + n}]") for n, (x, y) in pairs)
+    return next(filter(None, found), None)

@@ -1,0 +1,65 @@
+"""What is wrong with a run, by the rules. Add a rule to `RULES` and to docs/findings.md."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final
+
+from reflight_otel.analysis.offers import Offers
+from reflight_otel.analysis.readings import call_rows
+from reflight_otel.analysis.rules import endings, tool_requests, tool_use
+from reflight_otel.analysis.rules.evidence import Asked, Evidence, Sighting, clipped
+from reflight_otel.providers import semconv
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.run import RULE_SOURCE, Finding
+from reflight_otel.schemas.span import Recording
+from reflight_otel.store.cells import Row, steps_of, storable
+
+RULES: Final[tuple[Callable[[Evidence], Iterable[Sighting]], ...]] = (
+    endings.bad_ending,
+    endings.truncated_answer,
+    endings.cost_blowout,
+    tool_use.loops,
+    tool_use.tool_errors,
+    tool_requests.undeclared_tool,
+    tool_requests.wrong_tool_args,
+)
+
+
+def findings_of(recording: Recording) -> tuple[Finding, ...]:
+    """One for each fingerprint, at its first step, in the order of the steps."""
+    return apply_rules(evidence_of(recording, call_rows(recording, None)))
+
+
+def evidence_of(recording: Recording, rows: Sequence[Row]) -> Evidence:
+    offers, asked = Offers(), list[Asked]()
+    for step, (span, row) in enumerate(zip(recording.calls, rows, strict=True)):
+        if row.get("requested_tools"):
+            request = span.payloads.get(attr.REQUEST)
+            asked += offers.asked(step, row, request, span.text(semconv.TOOLS))
+    return Evidence(recording.run_id, recording.root, steps_of(rows), asked)
+
+
+def apply_rules(run: Evidence) -> tuple[Finding, ...]:
+    first: dict[str, Sighting] = {}
+    counts = Counter[str]()
+    for seen in (seen for rule in RULES for seen in rule(run)):
+        fingerprint = storable(":".join((seen.label, *map(clipped, seen.traits))))
+        counts[fingerprint] += 1
+        if _place(seen) < _place(first.setdefault(fingerprint, seen)):
+            first[fingerprint] = seen
+    return tuple(
+        Finding(
+            run_id=run.run_id,
+            step=seen.step,
+            label=seen.label,
+            severity=seen.severity,
+            fingerprint=name,
+            detail=storable(seen.detail) + (f" ({counts[name]:,} times)" * (counts[name] > 1)),
+            source=RULE_SOURCE,
+        )
+        for name, seen in sorted(first.items(), key=lambda item: (_place(item[1]), item[0]))
+    )
+
+
+def _place(seen: Sighting) -> tuple[bool, int, str]:
+    return seen.step is None, seen.step or 0, seen.label

@@ -1,0 +1,1 @@
+"""The rules that label a run. `analysis.findings` lists them."""

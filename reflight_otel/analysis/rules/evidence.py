@@ -1,0 +1,42 @@
+"""What a rule is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from reflight_otel.schemas.messages import ToolDefinition
+from reflight_otel.schemas.run import Severity, Step
+from reflight_otel.schemas.span import Span
+
+
+class Asked(NamedTuple):
+    """A model's request for a tool."""
+
+    step: int
+    name: str
+    arguments: Any
+    declared: ToolDefinition | None
+    offered: Mapping[str, ToolDefinition] | None
+    """None where the recording cannot tell all that the model was offered."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    run_id: str
+    root: Span | None
+    steps: Sequence[Step]
+    asked: Sequence[Asked]
+
+
+class Sighting(NamedTuple):
+    label: str
+    severity: Severity
+    traits: tuple[str, ...]
+    """What tells this bug from others of its label. Never a count, an id or a value."""
+    step: int | None
+    detail: str
+
+
+def clipped(text: str, most: int = 200) -> str:
+    text = " ".join(text[: most * 2].split())
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,90 @@
+"""Rules on the sequence of tool calls."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Final
+
+from reflight_otel.analysis.rules.evidence import Evidence, Sighting, clipped
+from reflight_otel.schemas.attributes import Kind
+from reflight_otel.schemas.run import Step
+
+_LOOP: Final = 3
+_LONGEST_CYCLE: Final = 8
+_CASCADE: Final = 2
+_ERROR_CLASS: Final = re.compile(r"([A-Z][a-z]*[A-Z]\w*|Exception)(?::|$)")
+
+
+def _sequences(run: Evidence) -> list[list[Step]]:
+    """The agent's tool calls, and apart from them those made inside each tool.
+
+    Where the program tries one request of the model again, only the last attempt counts.
+    """
+    inside: dict[int | None, list[Step]] = defaultdict(list)
+    answered: dict[int | None, int] = {}
+    for step in run.steps:
+        if step.kind == Kind.LLM:
+            answered[step.within] = step.step
+        elif step.kind == Kind.TOOL:
+            calls = inside[step.within]
+            is_same_turn = calls and calls[-1].step > answered.get(step.within, -1)
+            if is_same_turn and step.call_id and calls[-1].call_id == step.call_id:
+                calls.pop()
+            calls.append(step)
+    return list(inside.values())
+
+
+def loops(run: Evidence) -> Iterator[Sighting]:
+    for calls in _sequences(run):
+        if len(calls) < _LOOP:
+            continue
+        keys = [(call.name, json.dumps(call.arguments, sort_keys=True)) for call in calls]
+        for period in range(1, min(_LONGEST_CYCLE, len(calls) // 2) + 1):
+            for start, stop in _repeats(keys, period):
+                if not _is_shorter_cycle(keys[start : start + period]):
+                    yield from _loop(calls[start:stop], period)
+
+
+def _repeats(keys: Sequence[object], period: int) -> Iterator[tuple[int, int]]:
+    """The stretches that go round at least twice."""
+    position = 0
+    for repeats, group in groupby(a == b for a, b in zip(keys, keys[period:], strict=False)):
+        length = len(list(group))
+        if repeats and length >= period:
+            yield position, position + length + period
+        position += length
+
+
+def _is_shorter_cycle(keys: list[tuple[str, str]]) -> bool:
+    return any(keys == keys[shift:] + keys[:shift] for shift in range(1, len(keys)))
+
+
+def _loop(calls: Sequence[Step], period: int) -> Iterator[Sighting]:
+    rounds, names = len(calls) // period, [call.name for call in calls[:period]]
+    # Two rounds that get new results may be progress, as in turning a page and reading it.
+    is_stuck = all(a.result == b.result for a, b in zip(calls, calls[period:], strict=False))
+    if rounds >= _LOOP or (period > 1 and is_stuck):
+        what = f"{names[0]} was called" if period == 1 else f"{' → '.join(names)} went round"
+        detail = f"{what} {rounds:,} times in a row with the same arguments"
+        yield Sighting("loop", "fail", ("+".join(sorted(names)),), calls[0].step, detail)
+
+
+def tool_errors(run: Evidence) -> Iterator[Sighting]:
+    for calls in _sequences(run):
+        for failed in (list(g) for is_error, g in groupby(calls, _is_error) if is_error):
+            first = failed[0]
+            said = clipped(first.error or first.result or "no message")
+            raised = _ERROR_CLASS.match(said)
+            traits = (first.name, raised[1]) if raised else (first.name,)
+            if len(failed) >= _CASCADE:
+                detail = f"{len(failed):,} tool calls failed in a row, first {first.name}: {said}"
+                yield Sighting("tool_error_cascade", "fail", traits, first.step, detail)
+            else:
+                detail = f"{first.name} failed: {said}"
+                yield Sighting("tool_error", "warn", traits, first.step, detail)
+
+
+def _is_error(call: Step) -> bool:
+    return call.is_error
