@@ -4,18 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reflight_otel.api.contexts import recording, replaying, set_final_text
+    from reflight_otel.api.contexts import recording, set_final_text
     from reflight_otel.api.instrumentor import ReflightInstrumentor
+    from reflight_otel.api.replay_blocks import forking, replaying
     from reflight_otel.api.span_exporter import DuckDBSpanExporter
     from reflight_otel.api.store import open_store
+    from reflight_otel.capture.limits import Governor
+    from reflight_otel.instrument.checkpoints import checkpoint
     from reflight_otel.instrument.functions import tool
-    from reflight_otel.schemas.errors import ReflightError, ReplayDivergence
+    from reflight_otel.schemas.errors import GovernorKill, ReflightError, ReplayDivergence
 
 __all__ = [
     "DuckDBSpanExporter",
+    "Governor",
+    "GovernorKill",
     "ReflightError",
     "ReflightInstrumentor",
     "ReplayDivergence",
+    "checkpoint",
+    "forking",
     "open_store",
     "recording",
     "replaying",
@@ -31,7 +38,11 @@ _HOMES = {
     "ReplayDivergence": "schemas.errors",
     "open_store": "api.store",
     "recording": "api.contexts",
-    "replaying": "api.contexts",
+    "replaying": "api.replay_blocks",
+    "forking": "api.replay_blocks",
+    "checkpoint": "instrument.checkpoints",
+    "Governor": "capture.limits",
+    "GovernorKill": "schemas.errors",
     "set_final_text": "api.contexts",
     "tool": "instrument.functions",
 }

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from reflight_otel.capture.serial import after_all_writes
 from reflight_otel.instrument.patching import patch
 
+_MOST_SWALLOWED = 100
 _os_exit = os._exit
 _RETURNS = {opcode.opmap.get(name) for name in ("RETURN_VALUE", "RETURN_CONST")}
 
@@ -106,6 +107,19 @@ def _on_sigterm(number: int, _frame: FrameType | None) -> None:
         _run_handlers(Exit(-number))
     finally:
         after_all_writes(lambda: signal.raise_signal(number))
+
+
+class Swallowed:
+    """Ends a program that catches everything and tries again for ever."""
+
+    def __init__(self, end: Callable[[], None]) -> None:
+        self._end = end
+        self._count = 0
+
+    def __call__(self) -> None:
+        self._count += 1
+        if self._count > _MOST_SWALLOWED:
+            self._end()
 
 
 def leave_now(status: int) -> NoReturn:

@@ -14,9 +14,9 @@ from reflight_otel.api.programs import Program
 from reflight_otel.api.replays import Replay
 from reflight_otel.api.sinks import sink_for
 from reflight_otel.capture.identity import Identity
-from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.settings import Settings
-from reflight_otel.instrument import named_tools
+from reflight_otel.instrument import named_tools, telemetry
 from reflight_otel.replay.options import Options, patience
 from reflight_otel.replay.result import Result
 from reflight_otel.schemas import attributes as attr
@@ -40,6 +40,10 @@ class Replayed:
     finished: Finished
     same_stdout: bool | None
     """None if the recording has no stdout."""
+    restart_at: int | None = None
+    """The step that the debugger was told to go back to."""
+    quit: bool = False
+    """The debugger was told to quit, so there is no verdict."""
 
 
 def record_command(
@@ -57,11 +61,13 @@ def record_command(
     for setting in settings.tools:
         named_tools.parse(setting)
     # With the seed that it had, a replay iterates over sets in the same order.
-    seed = os.environ.get(_HASH_SEED, "")
+    seed = program.environment.get(_HASH_SEED) or os.environ.get(_HASH_SEED, "")
     seed = seed if seed.isdigit() else str(secrets.randbelow(2**32 - 1) + 1)
     described = {**recorders.root_attributes(settings, command), attr.RUN_HASH_SEED: int(seed)}
     described |= {**({attr.RUN_CWD: cwd} if cwd else {}), **(attributes or {})}
-    recorder = Recorder(recorders.new_run(Identity.new(), layout, lambda: described))
+    recorder = recorders.new_recorder(
+        Identity.new(), layout, replace(settings, governor=Governor()), lambda: described
+    )
     recorder.expect_children()
     run = recorder.run
     if run.roster is None:
@@ -102,6 +108,7 @@ def replay_command(
     try:
         extra = {
             **replay.placeholders(),
+            **telemetry.QUIET,
             **(settings.to_environment() if settings else {}),
             **replay_environment(replay),
             **program.environment,
@@ -118,13 +125,41 @@ def replay_command(
                 f"{command[0]} ended with status {finished.status} without joining the replay. "
                 "The command must start a Python that has reflight-otel, and keep PYTHONPATH."
             )
-        result = replay.conclude(exit_status=finished.status)
+        root = recording.root
+        has_stdout = root is not None and attr.sha256_of(attr.STDOUT) in root.attributes
+        return Replayed(
+            replay.conclude(exit_status=finished.status),
+            finished,
+            root.data(attr.STDOUT) == finished.stdout if root and has_stdout else None,
+            next(iter(replay.board.entries("restart")), None),
+            bool(replay.board.entries("quit")),
+        )
     finally:
         replay.discard()
-    root = recording.root
-    if root and attr.sha256_of(attr.STDOUT) in root.attributes:
-        return Replayed(result, finished, root.data(attr.STDOUT) == finished.stdout)
-    return Replayed(result, finished, None)
+
+
+def fork_command(
+    recording: Recording,
+    program: Program,
+    options: Options,
+    settings: Settings,
+    layout: Layout,
+    *,
+    echo_to: int | None = 1,
+) -> tuple[Recorded, Result]:
+    replay = Replay.prepare(recording, options, shared=True)
+    try:
+        recorded = record_command(
+            replace(program, environment={**replay_environment(replay), **program.environment}),
+            replay.fork_settings(settings),
+            layout,
+            echo_to=echo_to,
+            attributes={attr.RUN_FORKED_FROM: recording.run_id},
+            should_end=hangs_after_stop(replay),
+        )
+        return recorded, replay.conclude()
+    finally:
+        replay.discard()
 
 
 def replay_environment(replay: Replay) -> dict[str, str]:

@@ -8,32 +8,40 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from reflight_otel.api import exits, handover, recorders
+from reflight_otel.api import exits, handover
 from reflight_otel.api.exits import Exit
 from reflight_otel.api.replays import Replay, in_words
 from reflight_otel.capture import faults
+from reflight_otel.capture.recorder import Recorder
 from reflight_otel.capture.scope import Scope, set_process_scope
 from reflight_otel.capture.settings import Settings
-from reflight_otel.instrument import patching
+from reflight_otel.instrument import telemetry
+from reflight_otel.instrument.subprocesses import inherited_place
+from reflight_otel.replay.fork import Fork
 from reflight_otel.replay.options import Options, patience
 from reflight_otel.replay.replayer import Replayer
-from reflight_otel.schemas.errors import ReplayDivergence, ReplayRefused
+from reflight_otel.schemas.errors import ReplayDivergence
 from reflight_otel.schemas.layout import Layout
 
-_MOST_SWALLOWED = 1000
 _WATCH_EVERY_S = 0.2
 
 
-def join(folder: Path) -> None:
+def join(folder: Path, new_recorder: Callable[[Settings], Recorder]) -> None:
     """Take part in a replay that another process owns, and will judge."""
     replay, main, pid = Replay.join(folder), handover.is_main_process(), os.getpid()
 
     def tell_owner(exit: Exit) -> None:
         if main and pid == os.getpid() and exit.error and not _is_divergence(exit.error):
             replay.board.log("crash", in_words(exit.error))
+        if main and pid == os.getpid() and not exit.status and replay.board.entries("killed"):
+            exits.leave_now(1)  # As the recorded program did, when it swallowed the kill.
 
-    replayer = _start(replay)
-    replayer.on_stop = _Swallowed(lambda: exits.leave_now(1))
+    replayer = _start(replay, new_recorder if replay.options.fork else None)
+    if main and replay.options.step is not None:
+        from reflight_otel.replay.stepper import Stepper
+
+        replayer.on_step = Stepper(replayer, replay.options.step, lambda: exits.leave_now(0))
+    replayer.on_stop = exits.Swallowed(lambda: os._exit(1))
     exits.on_exit(tell_owner)
     replay.board.log("joined", pid)
 
@@ -44,18 +52,24 @@ def own(ref: str) -> None:
 
     recording, _ = load_recording(ref, Layout.find())
     replay, pid = Replay.prepare(recording, Options.from_environment(), shared=True), os.getpid()
-    os.environ.update({**replay.placeholders(), handover.REPLAY: str(replay.folder)})
+    os.environ.update(
+        {**replay.placeholders(), **telemetry.QUIET, handover.REPLAY: str(replay.folder)}
+    )
     handover.is_main_process()
 
     def judge(exit: Exit) -> None:
         if pid != os.getpid():
             return
         crash = None if _is_divergence(exit.error) else in_words(exit.error)
-        result = replay.conclude(crash=crash, exit_status=exit.status)
+        result = replay.conclude(
+            crash=crash, exit_status=None if replay.index.kill else exit.status
+        )
         replay.discard()
         faults.say(str(result.divergence or result.stopped_early or "the replay matched"))
-        if result.divergence or result.stopped_early:
-            exits.leave_now(1 if result.divergence else 0)
+        if result.divergence or (not exit.status and replay.board.entries("killed")):
+            exits.leave_now(1)
+        if result.stopped_early:
+            exits.leave_now(0)
 
     def end_a_hang() -> None:
         """The thread or process that diverged may be one that the rest waits on for ever."""
@@ -64,33 +78,18 @@ def own(ref: str) -> None:
         time.sleep(patience())
         judge(Exit(None))
 
-    _start(replay).on_stop = _Swallowed(lambda: judge(Exit(None)))
+    _start(replay).on_stop = exits.Swallowed(lambda: judge(Exit(None)))
     exits.on_exit(judge)
     _thread.start_new_thread(end_a_hang, ())
 
 
-def _start(replay: Replay) -> Replayer:
-    settings = replay.settings(Settings.from_environment())
-    recorders.prepare(settings)
-    if patching.missing:
-        raise ReplayRefused(patching.missing[0])
+def _start(replay: Replay, new_recorder: Callable[[Settings], Recorder] | None = None) -> Replayer:
+    settings = replay.prepare_seams(Settings.from_environment())
     replayer = replay.replayer(settings)
+    policy = Fork(replayer, new_recorder(settings)) if new_recorder else replayer
     _hide_tracebacks_of_divergences()
-    set_process_scope(Scope(replayer, settings))
+    set_process_scope(Scope(policy, settings, *inherited_place()))
     return replayer
-
-
-class _Swallowed:
-    """Ends a program that catches everything and tries again for ever."""
-
-    def __init__(self, end: Callable[[], None]) -> None:
-        self._end = end
-        self._count = 0
-
-    def __call__(self) -> None:
-        self._count += 1
-        if self._count > _MOST_SWALLOWED:
-            self._end()
 
 
 def _is_divergence(error: BaseException | None) -> bool:

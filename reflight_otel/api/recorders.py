@@ -10,13 +10,15 @@ from dataclasses import replace
 from reflight_otel.api import exits, variables
 from reflight_otel.api.exits import Exit
 from reflight_otel.api.sinks import all_sinks, sink_for
-from reflight_otel.capture import codec, usercode
+from reflight_otel.capture import codec, faults, usercode
 from reflight_otel.capture.identity import Identity
-from reflight_otel.capture.recorder import Ending, Recorder, Run, end_open_runs
+from reflight_otel.capture.limits import Governor
+from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.run import Ending, Run, end_open_runs
 from reflight_otel.capture.scope import Scope, current, process_scope
 from reflight_otel.capture.serial import after_all_writes
 from reflight_otel.capture.settings import Settings
-from reflight_otel.instrument import named_tools, seams
+from reflight_otel.instrument import chance, named_tools, seams
 from reflight_otel.instrument.outcomes import shielded
 from reflight_otel.instrument.tool_requests import ToolRequests
 from reflight_otel.schemas import attributes as attr
@@ -32,6 +34,8 @@ def prepare(settings: Settings) -> None:
     usercode.claim_packages(settings.packages)
     seams.install()
     named_tools.watch(settings.tools)
+    if settings.draw_secrets:
+        chance.install_for_secrets()
 
 
 def root_attributes(settings: Settings, command: Sequence[str] | None) -> dict[str, Value]:
@@ -69,9 +73,17 @@ def own_command() -> list[str] | None:
     return None if typed_in else [sys.executable, *sys.orig_argv[1:]]
 
 
-def new_run(identity: Identity, layout: Layout, describe: Callable[[], Attributes]) -> Run:
+def new_recorder(
+    identity: Identity, layout: Layout, settings: Settings, describe: Callable[[], Attributes]
+) -> Recorder:
     exits.on_exit(_end_process)
-    return Run(identity, sink_for(layout), describe)
+    run = Run(identity, sink_for(layout), describe)
+    if settings.governor == Governor():
+        return Recorder(run)
+    from reflight_otel.capture.governor import GovernedRecorder
+    from reflight_otel.providers.prices import load_prices
+
+    return GovernedRecorder(run, settings.governor, lambda: load_prices(layout))
 
 
 def finish(scope: Scope, recorder: Recorder, ending: Ending, *, now: bool = False) -> None:
@@ -89,8 +101,12 @@ def finishing(scope: Scope, recorder: Recorder) -> Iterator[None]:
         yield
     except BaseException as error:
         finish(scope, recorder, ending_by(error))
+        if isinstance(error, Exception) and (kill := recorder.kill):
+            raise kill from error
         raise
     finish(scope, recorder, Ending())
+    if kill := recorder.kill:
+        raise kill
 
 
 def ending_by(error: BaseException | None) -> Ending:
@@ -117,11 +133,16 @@ def _end_process(exit: Exit) -> None:
     for sink in all_sinks():
         sink.exiting = True
     scope = process_scope()
-    if scope and (recorder := recorder_of(scope)):
-        finish(scope, recorder, ending, now=True)
+    recorder = recorder_of(scope)
+    swallowed = recorder.kill if recorder and not exit.status else None
+    if scope and recorder:
+        finish(scope, recorder, replace(ending, exit_status=1) if swallowed else ending, now=True)
     end_open_runs(ending)
     for sink in all_sinks():
         after_all_writes(sink.close)
+    if swallowed:
+        faults.say(f"the governor killed the run: {swallowed}")
+        after_all_writes(lambda: exits.leave_now(1))
 
 
 def _before_fork() -> None:

@@ -6,10 +6,11 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from reflight_otel.api import variables
+from reflight_otel.api import recorders, variables
 from reflight_otel.capture.settings import Settings
 from reflight_otel.exporters.recording_file import read_recording, write_recording
-from reflight_otel.replay import preflight
+from reflight_otel.instrument import files, patching
+from reflight_otel.replay import edits, preflight
 from reflight_otel.replay.board import Board
 from reflight_otel.replay.index import Index
 from reflight_otel.replay.options import Options, patience
@@ -31,8 +32,9 @@ class Replay:
     def prepare(cls, recording: Recording, options: Options, *, shared: bool = False) -> "Replay":
         """Raises `ReplayRefused`. A `shared` replay must be discarded afterwards."""
         patience()
-        preflight.check(recording, options)
+        preflight.check(recording, options, before_step=options.at)
         index, folder = Index(recording), None
+        edits.check(index, options)
         try:
             if shared:
                 folder = Path(tempfile.mkdtemp(prefix="reflight-replay-"))
@@ -58,6 +60,28 @@ class Replay:
     def settings(self, given: Settings) -> Settings:
         root = self.recording.root
         return given.adopt(root.json(attr.RUN_SETTINGS, {}) if root else {})
+
+    def fork_settings(self, given: Settings) -> Settings:
+        """A fork's name gets a suffix, so that the plain name still finds the parent."""
+        root = self.recording.root
+        name, agent, task = (
+            root.text(key) if root else None
+            for key in (attr.RUN_NAME, attr.RUN_AGENT, attr.RUN_TASK)
+        )
+        return self.settings(given).override(
+            name=given.name or f"{(name or 'run').removesuffix('-fork')}-fork",
+            agent=given.agent or agent,
+            task=given.task or task,
+        )
+
+    def prepare_seams(self, given: Settings) -> Settings:
+        settings = self.settings(given)
+        recorders.prepare(settings)
+        if patching.missing:
+            raise ReplayRefused(patching.missing[0])
+        if not self.options.fork:
+            files.watch()
+        return settings
 
     def replayer(self, settings: Settings) -> Replayer:
         return Replayer(self.index, self.board, self.options, settings)

@@ -1,15 +1,18 @@
 """Makes a whole process record, or replay, as its environment says."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from reflight_otel.api import exits, handover, recorders
+from reflight_otel.api import exits, handover, recorders, requests
 from reflight_otel.api.handover import Parent
 from reflight_otel.capture import faults
 from reflight_otel.capture.identity import Identity
-from reflight_otel.capture.recorder import Ending, Recorder
+from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.run import Ending
 from reflight_otel.capture.scope import Scope, process_scope, set_process_scope
 from reflight_otel.capture.settings import Settings
+from reflight_otel.instrument.subprocesses import inherited_place
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Attributes
@@ -27,7 +30,8 @@ def start_process() -> None:
     try:
         settings = Settings.from_environment()
         recorders.prepare(settings)
-        set_process_scope(Scope(process_recorder(settings), settings))
+        set_process_scope(Scope(process_recorder(settings), settings, *inherited_place()))
+        requests.install()
     except Exception as error:
         cause = str(error) if isinstance(error, ReflightError) else faults.describe(error)
         faults.say(f"{cause.removesuffix('.')}. The agent goes on, and is not recorded.")
@@ -39,7 +43,7 @@ def _start_replay() -> None:
         from reflight_otel.api import process_replay
 
         if folder := os.environ.get(handover.REPLAY):
-            process_replay.join(Path(folder))
+            process_replay.join(Path(folder), process_recorder)
         else:
             process_replay.own(os.environ["REFLIGHT_REPLAY"])
     except BaseException as error:
@@ -57,16 +61,24 @@ def process_recorder(settings: Settings) -> Recorder:
 
     main = handover.is_main_process()
     if parent := Parent.from_environment():
-        run = recorders.new_run(parent.identity, parent.layout, describe)
-        run.child_of, run.main = parent.roster, main
-        return Recorder(run)
+        recorder = _new_recorder(parent.identity, parent.layout, settings, describe)
+        recorder.run.child_of, recorder.run.main = parent.roster, main
+        return recorder
     layout = Layout.find()
-    recorder = Recorder(recorders.new_run(Identity.new(), layout, describe))
+    recorder = _new_recorder(Identity.new(), layout, settings, describe)
     recorder.expect_children()
     if roster := recorder.run.roster:
         os.environ.update(
             Parent(recorder.run.identity, roster, layout, os.getpid()).to_environment()
         )
+    return recorder
+
+
+def _new_recorder(
+    identity: Identity, layout: Layout, settings: Settings, describe: Callable[[], Attributes]
+) -> Recorder:
+    recorder = recorders.new_recorder(identity, layout, settings, describe)
+    recorder.on_kill = exits.Swallowed(lambda: os._exit(0))  # The exit handler makes that 1.
     return recorder
 
 

@@ -90,6 +90,11 @@ class _Encoder:
         return node
 
 
+def canonical(data: bytes) -> bytes:
+    """The same for two encoded values that differ only in the order of their keys."""
+    return json.dumps(json.loads(data), sort_keys=True).encode()
+
+
 def _is_text(value: str) -> bool:
     if not value.isascii():
         try:

@@ -56,6 +56,12 @@ class DrawLog:
             self._kept += 1
             return value
 
+    def take_in(self, payload: bytes) -> None:
+        """Add what another process drew."""
+        with self._lock:
+            for stretch in read_draws(payload or b"[]"):
+                self._stretches.setdefault((stretch.site, stretch.lane), stretch)
+
     def drain(self) -> bytes:
         if not self._stretches:
             return b""

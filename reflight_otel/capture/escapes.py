@@ -28,7 +28,7 @@ def remedy(escape: Escape) -> str:
 
 
 def warning_for(escape: Escape) -> str | None:
-    """What to say while recording. A tool may do anything, since a replay does not run it."""
-    if escape.in_tool or escape.kind == "file":
+    """What to say while recording."""
+    if escape.kind == "file":
         return None
     return f"{what_happened(escape)}, so a replay will stop there. {remedy(escape)}"

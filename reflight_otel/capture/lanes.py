@@ -16,7 +16,7 @@ _LONGEST_PATH = 120
 class Lane:
     """A thread, task or work item, named by its position among those that its parent started."""
 
-    __slots__ = ("_started", "born", "calls", "done", "origin", "path", "state", "thread")
+    __slots__ = ("_started", "born", "calls", "done", "origin", "path", "site", "state", "thread")
 
     def __init__(self, path: str = "", origin: object = None) -> None:
         self.path = path
@@ -26,6 +26,8 @@ class Lane:
         self.born = time.monotonic()
         self.thread = threading.get_ident()
         self.calls = 0
+        self.site: str | None = None
+        """The user's line that started it."""
         self.state: dict[Any, Any] = {}
         """For whoever keeps something per lane; it is freed with the lane."""
         self._started: Counter[str] | None = None

@@ -69,7 +69,6 @@ class Escape:
     target: str
     """A `host:port`, a program's name or a path."""
     site: str | None
-    in_tool: bool
     detail: str | None = None
     aliases: tuple[str, ...] = ()
     """Other names of the target, such as the host names that an address was looked up for."""
@@ -113,6 +112,14 @@ class Policy(Protocol):
     @property
     def serving(self) -> bool:
         """Whether answers come from a recording now, so that nothing needs waiting or starting."""
+
+    @property
+    def offline(self) -> bool:
+        """Whether this is a replay, in which nothing may be sent."""
+
+    @property
+    def may_go_live(self) -> bool:
+        """Whether any call may yet be made for real."""
 
 
 def cannot_serve(policy: Policy, message: str) -> NoReturn:

@@ -16,6 +16,8 @@ from pathlib import Path
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    has_part: bool = True
+    """False from a child that made no call."""
     link: str | None = None
     """The part's last link. None while it has not sealed."""
     broken: bool = False
@@ -23,7 +25,11 @@ class Report:
     """The launcher started this process itself, so its ending is the run's."""
     error: str = ""
     final_text: str | None = None
-    killed: bool = False
+    governed: bool = False
+    """The governor killed it."""
+    draws: str = ""
+    backends: str = ""
+    """Where the part's spans were sent, for the root to follow them."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -43,25 +49,31 @@ class Roster:
         return True
 
     def report(self, part: str, report: Report) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            (self.folder / part).write_text(json.dumps(asdict(report)))
+        """Whole or not at all, since the root may be reading."""
+        if report != Report(has_part=False):
+            draft = self.folder / f"{part}.draft"
+            with contextlib.suppress(FileNotFoundError):
+                draft.write_text(json.dumps(asdict(report)))
+                draft.rename(self.folder / part)
 
     def close(self, patience: float = 0.0) -> dict[str, Report]:
         """Each part's report. `patience` is for children that are just ending."""
         deadline = time.monotonic() + patience
         closed = self.folder.with_name(self.folder.name + ".closed")
         try:
-            while time.monotonic() < deadline and any(
-                not file.stat().st_size for file in self.folder.iterdir()
-            ):
+            while time.monotonic() < deadline and any(map(_is_empty, self.folder.iterdir())):
                 time.sleep(0.01)
             os.rename(self.folder, closed)
             files = sorted(closed.iterdir(), key=lambda file: file.stat().st_mtime_ns)
-            return {file.name: _read(file) for file in files}
+            return {file.name: _read(file) for file in files if not file.suffix}
         except OSError:
             return {}
         finally:
             shutil.rmtree(closed, ignore_errors=True)
+
+
+def _is_empty(file: Path) -> bool:
+    return bool(file.suffix) or not file.stat().st_size
 
 
 def _read(file: Path) -> Report:

@@ -34,6 +34,16 @@ class Scope:
     def lane(self) -> Lane:
         return current_lane(self.root)
 
+    def site(self) -> str | None:
+        """The user's line on the stack; failing that, the one that started this thread or task."""
+        return calling_site() or self.lane.site
+
+    def spawn(self, kind: str) -> Lane:
+        parent = self.lane
+        lane = parent.spawn(kind)
+        lane.site = calling_site() or parent.site
+        return lane
+
     def state(self, kind: type[T]) -> T:
         """The run's one instance of `kind`."""
         found: T = (
@@ -51,7 +61,7 @@ class Scope:
             attributes=attributes,
             lane=lane,
             within=self.within,
-            site=calling_site(),
+            site=calling_site() or lane.site,
         )
 
     def inside(self, tool: str, ticket: Ticket) -> "Scope":

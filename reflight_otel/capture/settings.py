@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from reflight_otel.capture.limits import Governor
 from reflight_otel.schemas.errors import ReflightError
+
+_NO_LIMITS = Governor()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,29 +30,44 @@ class Settings:
     """Request fields that matching ignores."""
     draws: bool = True
     """Whether the clock and chance are recorded."""
+    draw_secrets: bool = False
+    """Whether `secrets` and `os.urandom` are too."""
+    governor: Governor = _NO_LIMITS
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
         values = {}
         for field in fields(cls):
             variable = _variable(field.name)
-            if text := environment.get(variable, "").strip():
-                values[field.name] = _PARSERS[type(field.default)](variable, text)
-        return cls(**values)
+            parse = _PARSERS.get(type(field.default))
+            if parse and (text := environment.get(variable, "").strip()):
+                values[field.name] = parse(variable, text)
+        limits = {
+            name: parse(variable, text)
+            for name, (variable, parse) in _LIMITS.items()
+            if (text := environment.get(variable, "").strip())
+        }
+        return cls(**values, governor=Governor(**limits))
 
     def to_environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""
-        environment = {}
+        environment = {
+            variable: json.dumps(getattr(self.governor, name))
+            for name, (variable, _) in _LIMITS.items()
+            if getattr(self.governor, name) is not getattr(_NO_LIMITS, name)
+        }
         for field in fields(self):
             value = getattr(self, field.name)
-            if value != field.default:
+            if value != field.default and type(field.default) in _PARSERS:
                 text = value if isinstance(value, str) else json.dumps(value)
                 environment[_variable(field.name)] = text
         return environment
 
     def override(self, **given: Any) -> "Settings":
         """Lists add to what is set; other values replace it, unless they are None."""
-        changes: dict[str, Any] = {}
+        limits = {name: given.pop(name) for name in _LIMITS if name in given}
+        limits = {name: value for name, value in limits.items() if value is not None}
+        changes: dict[str, Any] = {"governor": replace(self.governor, **limits)}
         for name, value in given.items():
             if isinstance(present := getattr(self, name), tuple):
                 more = [value] if isinstance(value, str) else value or ()
@@ -75,7 +93,7 @@ class Settings:
         return self.override(**given)
 
 
-_TRAVEL = ("tools", "discover", "packages", "http", "headers", "volatile", "draws")
+_TRAVEL = ("tools", "discover", "packages", "http", "headers", "volatile", "draws", "draw_secrets")
 
 
 def _variable(name: str) -> str:
@@ -100,6 +118,27 @@ def parse_list(variable: str, text: str) -> tuple[str, ...]:
     return tuple(text.replace(",", " ").split())
 
 
+def _parse_dollars(variable: str, text: str) -> float:
+    try:
+        return float(text.removeprefix("$"))
+    except ValueError:
+        raise ReflightError(f"{variable} is {text!r}; it takes dollars, such as 0.50") from None
+
+
+def _parse_count(variable: str, text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ReflightError(f"{variable} is {text!r}; it takes a whole number") from None
+
+
+_LIMITS: dict[str, tuple[str, Callable[[str, str], Any]]] = {
+    "max_cost_usd": ("REFLIGHT_MAX_COST", _parse_dollars),
+    "max_total_tokens": ("REFLIGHT_MAX_TOKENS", _parse_count),
+    "max_llm_calls": ("REFLIGHT_MAX_LLM_CALLS", _parse_count),
+    "loop_breaker": ("REFLIGHT_LOOP_BREAKER", _parse_count),
+    "cache_tool_calls": ("REFLIGHT_CACHE_TOOLS", parse_switch),
+}
 _PARSERS: dict[type, Callable[[str, str], Any]] = {
     type(None): lambda _variable, text: text,
     bool: parse_switch,

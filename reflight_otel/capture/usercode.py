@@ -1,5 +1,6 @@
 """Tells the user's own code from the libraries that it uses."""
 
+import asyncio
 import os
 import sys
 import sysconfig
@@ -19,6 +20,8 @@ _RUNNERS = frozenset(
     | {"celery", "dask", "distributed", "langgraph_cli"}
 )
 
+_LOOP_CALLBACK = asyncio.Handle._run.__code__
+
 _packages: set[str] = set()
 _verdicts: dict[str, bool] = {}
 _start = os.getcwd() if os.path.exists(".") else os.sep
@@ -37,9 +40,13 @@ def is_user_code(filename: str, module: str | None) -> bool:
     if verdict is None:
         if filename.startswith("<"):
             # Libraries generate code under such names too, so it cannot be settled by name.
-            return module == "__main__" and filename.startswith(_TYPED_IN)
+            return module == "__main__" and filename.startswith(_TYPED_IN) and _is_typed_in()
         verdict = _verdicts[filename] = _judge(os.path.abspath(filename), module or "")
     return verdict
+
+
+def _is_typed_in() -> bool:
+    return not hasattr(sys.modules.get("__main__"), "__file__") or sys.argv[:1] in (["-"], [""])
 
 
 def is_user_frame(frame: FrameType) -> bool:
@@ -110,14 +117,19 @@ def short_path(filename: str) -> str:
     return os.path.basename(path)
 
 
+def path_for_people(path: str | bytes | os.PathLike[str]) -> str:
+    absolute = os.path.abspath(os.fsdecode(path))
+    return absolute.removeprefix(_start.rstrip(os.sep) + os.sep)
+
+
 def site_of(frame: FrameType) -> str:
     return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def calling_site() -> str | None:
-    """The innermost line of the user's code on the stack."""
+    """The innermost line of the user's code in this thread or task."""
     frame: FrameType | None = sys._getframe(1)
-    while frame:
+    while frame and frame.f_code is not _LOOP_CALLBACK:
         # A discovered tool's trampoline has the tool's file name, but is not its caller.
         if is_user_frame(frame) and TRAMPOLINE_MARK not in frame.f_code.co_names:
             return site_of(frame)

@@ -1,11 +1,13 @@
 """`reflight replay`"""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from reflight_otel.api.launch import replay_command
+from reflight_otel.api.notices import notify
 from reflight_otel.api.programs import program_for
 from reflight_otel.api.store import load_recording
 from reflight_otel.capture.settings import Settings
@@ -20,6 +22,7 @@ from reflight_otel.schemas.layout import Layout
 @click.argument("ref", metavar="RUN")
 @match_option
 @click.option("--live-tools", is_flag=True, help="Serve the model's answers, but run the tools.")
+@click.option("--step", is_flag=True, help="Pause before each call, in a small debugger.")
 @allow_options
 @volatile_option
 @agent_option
@@ -31,6 +34,7 @@ def command(
     command: tuple[str, ...],
     agent: str | None,
     volatile: tuple[str, ...],
+    step: bool,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -41,12 +45,21 @@ def command(
     if that was to fail, and with 1 if it diverged.
     """
     recording, local = load_recording(ref, Layout.find())
-    replayed = replay_command(
-        recording,
-        program_for(recording, command, agent, local=local),
-        Options.from_environment().override(**given),
-        settings=Settings(volatile=volatile),
-        echo_to=2 if as_json else 1,
-    )
+    program = program_for(recording, command, agent, local=local)
+    options = Options.from_environment().override(**given)
+    pause_at = 0 if step else None
+    while True:
+        replayed = replay_command(
+            recording,
+            program,
+            replace(options, step=pause_at),
+            settings=Settings.from_environment().override(volatile=volatile),
+            echo_to=2 if as_json else 1,
+        )
+        if (pause_at := replayed.restart_at) is None:
+            break
+    if replayed.quit:
+        notify("you quit the replay, so it has no verdict")
+        return
     report_replayed(replayed, ref, as_json=as_json)
     sys.exit(1 if replayed.result.divergence else 0)

@@ -16,6 +16,8 @@ def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> N
         return
     for note in result.notes:
         notify(note)
+    if result.masked_values:
+        notify(f"the replay served {render.count_of(result.masked_values, 'masked value')}")
     if files := result.files_written:
         more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
         notify(f"the program wrote {', '.join(files[:_FILES_NAMED])}{more}")

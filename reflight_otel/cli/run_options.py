@@ -23,6 +23,10 @@ def _many(flag: str, name: str, metavar: str, help: str) -> Callable[[Any], Any]
     return click.option(flag, name, metavar=metavar, multiple=True, help=help)
 
 
+def _count(flag: str, name: str, help: str) -> Callable[[Any], Any]:
+    return click.option(flag, name, type=click.IntRange(min=0), metavar="N", help=help)
+
+
 volatile_option = _many(
     "--volatile", "volatile", "FIELD", "Ignore a request field in matching, as metadata.request_id."
 )
@@ -44,6 +48,22 @@ recording_options = _together(
         "--draws/--no-draws",
         default=None,
         help="Record the clock and random values in your own code. [default: on]",
+    ),
+    click.option(
+        "--draw-secrets", is_flag=True, default=None, help="Record secrets and os.urandom too."
+    ),
+    click.option(
+        "--max-cost", "max_cost_usd", type=float, metavar="USD", help="Kill the run at this cost."
+    ),
+    _count("--max-tokens", "max_total_tokens", "Kill the run at this many tokens."),
+    _count("--max-llm-calls", "max_llm_calls", "Kill the run after this many model calls."),
+    _count("--loop-breaker", "loop_breaker", "Kill the run after N identical tool calls in a row."),
+    click.option(
+        "--cache-tools",
+        "cache_tool_calls",
+        is_flag=True,
+        default=None,
+        help="Answer a repeated tool call with its first result.",
     ),
 )
 

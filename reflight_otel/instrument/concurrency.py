@@ -15,11 +15,9 @@ def install() -> None:
     patch("threading", "Thread.start", _start_thread)
     patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _submit)
     patch("asyncio.base_events", "BaseEventLoop.create_task", _create_task)
-    for method in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        patch("multiprocessing.pool", f"ThreadPool.{method}", _pool_work, needed=False)
 
 
-def _carried(work: Callable[..., Any], scope: Scope | None, lane: Lane | None) -> Any:
+def carried(work: Callable[..., Any], scope: Scope | None, lane: Lane | None) -> Any:
     def run(*args: Any, **kwargs: Any) -> Any:
         before, lanes.of_thread.lane = lanes.of_thread.lane, lane
         if lane:
@@ -40,13 +38,13 @@ def _nothing_to_carry(scope: Scope | None) -> bool:
 def _start_thread(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if not (_nothing_to_carry(scope) or thread.ident or "run" in vars(thread)):
-        lane = scope.lane.spawn("t") if scope else None
-        carried = _carried(thread.run, scope, lane)
+        lane = scope.spawn("t") if scope else None
+        work = carried(thread.run, scope, lane)
 
         def run() -> None:
             del thread.run  # It would tie the thread to itself, and keep the run in memory.
             try:
-                carried()
+                work()
             finally:
                 if lane:
                     lane.done = lambda: True
@@ -59,26 +57,19 @@ def _submit(wrapped: Any, _executor: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if _nothing_to_carry(scope) or not args or not callable(args[0]):
         return wrapped(*args, **kwargs)
-    lane = scope.lane.spawn("w") if scope else None
+    lane = scope.spawn("w") if scope else None
     with outside_any_run():  # A worker thread started here goes on to serve other runs.
-        future = wrapped(_carried(args[0], scope, lane), *args[1:], **kwargs)
+        future = wrapped(carried(args[0], scope, lane), *args[1:], **kwargs)
     if lane:
         lane.done = _done(future)
     return future
-
-
-def _pool_work(wrapped: Any, _pool: Any, args: Any, kwargs: Any) -> Any:
-    scope = current()
-    if _nothing_to_carry(scope) or not args:
-        return wrapped(*args, **kwargs)
-    return wrapped(_carried(args[0], scope, None), *args[1:], **kwargs)
 
 
 def _create_task(wrapped: Any, _loop: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None:
         return wrapped(*args, **kwargs)
-    lane = scope.lane.spawn("a")
+    lane = scope.spawn("a")
     task = wrapped(*args, **kwargs)
     lane.done = _done(task)
     lanes.of_task[task] = lane

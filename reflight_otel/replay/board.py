@@ -19,6 +19,7 @@ from typing import Any
 from reflight_otel.replay.index import Index
 
 _STOPPED, _LIVE, _FLAGS = 0, 1, 2
+_WITHHELD = 2
 
 
 class Board:
@@ -55,6 +56,13 @@ class Board:
 
     def take(self, step: int) -> None:
         self._map[_FLAGS + step] = 1
+
+    def withhold(self, step: int) -> None:
+        """Put a step that has not been served beyond a fork's reach."""
+        self._map[_FLAGS + step] = self._map[_FLAGS + step] or _WITHHELD
+
+    def is_withheld(self, step: int) -> bool:
+        return self._map[_FLAGS + step] == _WITHHELD
 
     def mark(self, event: int) -> None:
         self._map[self._events + event] = 1

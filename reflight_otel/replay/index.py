@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from reflight_otel.capture import codec
 from reflight_otel.capture.order import read_chunks, read_order
 from reflight_otel.capture.policy import Delivery, Ended, Opened
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Capture, Kind, Outcome, RunStatus
-from reflight_otel.schemas.errors import ReplayRefused
+from reflight_otel.schemas.errors import GovernorKill, ReplayRefused
 from reflight_otel.schemas.span import Recording, Span
 
 _HEAD = (attr.HTTP_STATUS, attr.HTTP_HEADERS)
-_OF_RESULT = (attr.TOOL_IS_ERROR, attr.TOOL_LOSSY)
+_OF_RESULT = (attr.TOOL_IS_ERROR, attr.TOOL_LOSSY, attr.TOOL_EDITED)
 
 
 @dataclass(eq=False, slots=True)
@@ -86,6 +87,7 @@ class Index:
         self.several_processes = len({call.span.part for call in self.calls}) > 1
         self.cut_short = _was_cut_short(recording)
         """The program was stopped from outside, so it may have had more calls to make."""
+        self.kill = _kill_of(recording.root)
         by_span_id = {call.span.span_id: call for call in self.calls}
         for call in self.calls:
             inner = call
@@ -109,6 +111,21 @@ class Index:
         for position, event in enumerate(merged):
             event.call.events.append(position)
         return merged
+
+
+def _kill_of(root: Span | None) -> GovernorKill | None:
+    """What the governor raised in place of the call that would have come next."""
+    if root is None or root.text(attr.RUN_STATUS) != RunStatus.KILLED:
+        return None
+    try:
+        error = codec.decode(root.data(attr.ERROR))
+    except codec.CodecError:
+        return None
+    return (
+        GovernorKill(str(error), str(vars(error).get("rule")))
+        if isinstance(error, GovernorKill)
+        else None
+    )
 
 
 def _was_cut_short(recording: Recording) -> bool:

@@ -27,6 +27,14 @@ class Options:
     allow_network: tuple[str, ...] = ()
     allow_subprocess: tuple[str, ...] = ()
 
+    step: int | None = None
+    """Pause in the debugger from this step on."""
+    fork: bool = False
+    at: int | None = None
+    """The first step that a fork does not serve. None: the first that differs."""
+    results: tuple[tuple[int, str], ...] = ()
+    """A fork's changed results: each a step, and JSON."""
+
     def __post_init__(self) -> None:
         if self.match not in tuple(Match):
             raise ReflightError(f"match is {self.match!r}; it takes strict, lenient or lookup")

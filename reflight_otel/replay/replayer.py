@@ -22,17 +22,19 @@ from reflight_otel.replay.tickets import RunLive, Served
 from reflight_otel.replay.timeline import Timeline
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Capture, Kind
+from reflight_otel.schemas.errors import GovernorKill
 
 _BY_FUNCTION = (Capture.DECORATOR, Capture.NAMED, Capture.DISCOVERED)
 
 
 class Replayer:
-    serving = True
+    serving = offline = True
 
     def __init__(self, index: Index, board: Board, options: Options, settings: Settings) -> None:
         self.index = index
         self.board = board
         self.options = options
+        self.may_go_live = options.live_tools
         self.matcher = Matcher(index, board, settings.volatile)
         self.timeline = Timeline(index, board, strict=options.match == Match.STRICT)
         self.on_stop: Callable[[], None] | None = None
@@ -81,7 +83,8 @@ class Replayer:
             self.board.mark(recorded.events[0])
             return RunLive(recorded, call, self.timeline)
         for inner in recorded.nested:
-            self.board.take(inner.step)
+            if not self.board.is_taken(inner.step):
+                self.board.take(inner.step)
             self.timeline.drop(inner)
         self.timeline.arrived(call.lane)
         self.board.mark(recorded.events[0])
@@ -90,6 +93,8 @@ class Replayer:
     def serve(self, recorded: Recorded, call: Call, *, in_order: bool = True) -> Served:
         if lossy := recorded.span.text(attr.TOOL_LOSSY):
             self.note(f"the result of tool {recorded.name} holds only a stand-in for {lossy}")
+        if masked := recorded.span.integer(attr.MASKED):
+            self.board.log("masked", masked)
         return Served(
             recorded,
             call,
@@ -112,6 +117,11 @@ class Replayer:
             return RunLive(again, call, self.timeline)
         if self._may_run_unrecorded(call):
             return Ticket()
+        if (kill := self.index.kill) and not self.matcher.unused():
+            self._log_once("killed", kill.rule)
+            if self.on_stop:
+                self.on_stop()
+            raise GovernorKill(str(kill), kill.rule)
         if self.index.cut_short and not self.matcher.unused():
             reason = f"the recording ends before {explain.named(call)}"
             step = self.index.steps
@@ -149,7 +159,7 @@ class Replayer:
     def escape(self, escape: Escape) -> None:
         if escape.kind == "file":
             self._log_once("file", escape.target)
-        elif not (escape.in_tool or self._allows(escape)):
+        elif not self._allows(escape):
             reason = f"{escapes.what_happened(escape)}. {escapes.remedy(escape)}"
             step = next((call.step for call in self.matcher.unused()), self.index.steps)
             self.stop(Divergence(reason=reason, step=step, site=escape.site))

@@ -26,6 +26,8 @@ class Result:
     final_text: str | None
     """What the program set or its agent function returned, if anything."""
     files_written: tuple[str, ...]
+    masked_values: int
+    """How many of the values that were served are masks."""
     notes: tuple[str, ...]
 
 
@@ -38,12 +40,17 @@ def conclude(
     stop = next((Divergence(**entry) for entry in board.entries("stop")), None)
     early = stop if stop and stop.end_of_recording else None
     unused = [call for call in index.calls if not board.is_taken(call.step)]
-    if stop is None and unused and options.match != Match.LOOKUP:
+    may_be_unused = options.match == Match.LOOKUP or (options.fork and options.at is None)
+    if stop is None and unused and not may_be_unused:
         stop = explain.left_over(unused, crash)
     if stop is None and not index.cut_short:
         recorded_exit = root.integer(attr.RUN_EXIT_STATUS) if root else None
         stop = _other_ending(status, recorded_exit, crash, exit_status)
-    used = [call.kind for call in index.calls if board.is_taken(call.step)]
+    used = [
+        call.kind
+        for call in index.calls
+        if board.is_taken(call.step) and not board.is_withheld(call.step)
+    ]
     return Result(
         run_id=index.recording.run_id,
         divergence=None if early else stop,
@@ -54,7 +61,8 @@ def conclude(
         recorded_status=str(status),
         final_text=next(reversed(board.entries("final_text")), None),
         files_written=tuple(dict.fromkeys(board.entries("file"))),
-        notes=tuple(dict.fromkeys(board.entries("note"))),
+        masked_values=sum(board.entries("masked")),
+        notes=tuple(dict.fromkeys(board.entries("note") + board.entries("fork")[:1])),
     )
 
 

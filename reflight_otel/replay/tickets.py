@@ -57,7 +57,6 @@ class Served(Matched):
         *,
         on_missing: Callable[[Recorded | None], None],
         stop: Callable[[Divergence], NoReturn],
-        deliveries: Iterator[Delivery] | None = None,
         in_order: bool = True,
     ) -> None:
         """`on_missing` follows each wait, with the earlier call that never came, if any."""
@@ -65,8 +64,11 @@ class Served(Matched):
         self._on_missing = on_missing
         self._stop = stop
         self._in_order = in_order
-        self._deliveries = deliveries or recorded.deliveries()
+        self._deliveries = recorded.deliveries()
         self._events = iter(recorded.events[1:])
+
+    def substitute(self, deliveries: Iterator[Delivery]) -> None:
+        self._deliveries = deliveries
 
     async def next(self, flow: Flow) -> Delivery:
         delivery = next(self._deliveries)

@@ -88,6 +88,8 @@ SITE: Final = "reflight.site"
 WITHIN: Final = "reflight.within"
 """The span id of the tool call that was running, if any."""
 OUTCOME: Final = "reflight.outcome"
+SERVED: Final = "reflight.served"
+"""1 when the answer came from a fork's parent or the tool cache, so that nothing was spent."""
 CHUNKS: Final = "reflight.chunks"
 """The pieces of a streamed response, as `bytes@milliseconds` since the start, space-separated."""
 
@@ -107,6 +109,8 @@ TOOL_CALL_ID: Final = "reflight.tool.call_id"
 TOOL_CAPTURE: Final = "reflight.tool.capture"
 TOOL_IS_ERROR: Final = "reflight.tool.is_error"
 """1 when the tool returned a result that stands for an error. Raising sets the outcome instead."""
+TOOL_EDITED: Final = "reflight.tool.edited"
+"""1 when the result is plain JSON that a user gave to a fork."""
 TOOL_LOSSY: Final = "reflight.tool.lossy"
 """The types in the result that the codec cannot rebuild, comma-separated."""
 
@@ -122,6 +126,11 @@ RUN_EXIT_STATUS: Final = "reflight.run.exit_status"
 RUN_HASH_SEED: Final = "reflight.run.hash_seed"
 """The PYTHONHASHSEED that the launcher gave the program."""
 RUN_FORKED_FROM: Final = "reflight.run.forked_from"
+RUN_ENDED_AS: Final = "reflight.run.ended_as"
+"""The agent's own word for how it ended, such as `max_turns_exceeded`."""
+RUN_BATCH: Final = "reflight.run.batch"
+"""The batch of repeated runs that this is one of."""
+RUN_ATTEMPT: Final = "reflight.run.attempt"
 RUN_SETTINGS: Final = "reflight.run.settings"
 """The settings that a replay must share with the recording, as a JSON object."""
 RUN_VARIABLES: Final = "reflight.run.variables"
@@ -152,6 +161,7 @@ COST_USD: Final = "reflight.derived.cost_usd"
 
 INTEGERS: Final = frozenset(
     {FORMAT, SEQ, HTTP_STATUS, TOOL_IS_ERROR, RUN_EXIT_STATUS, RUN_HASH_SEED, SEAL_INDEX, MASKED}
+    | {SERVED, TOOL_EDITED, RUN_ATTEMPT}
 )
 """The attributes to turn back into integers after a backend has made them strings."""
 

@@ -21,6 +21,15 @@ class ReplayRefused(ReflightError):
     """The recording cannot be replayed faithfully, so the program was not started."""
 
 
+class GovernorKill(BaseException):
+    """The run has reached one of its limits. Like `ReplayDivergence`, it is no `Exception`."""
+
+    def __init__(self, reason: str, rule: str = "") -> None:
+        super().__init__(reason)
+        self.rule = rule
+        """`max_cost`, `max_tokens`, `max_llm_calls`, `loop_breaker` or `unpriced`."""
+
+
 class ReplayDivergence(BaseException):
     """The program did something that the recording does not hold.
 
