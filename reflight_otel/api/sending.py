@@ -7,13 +7,15 @@ from dataclasses import replace
 from typing import Final
 
 from reflight_otel.capture.scope import entered
+from reflight_otel.exporters.batching import batches
 from reflight_otel.exporters.content import outgoing
 from reflight_otel.exporters.export_settings import (
     content_setting,
     resource_from_environment,
     target_at,
 )
-from reflight_otel.exporters.otlp_sender import Loss, Sender, batches, transport_for
+from reflight_otel.exporters.otlp_sender import Sender, transport_for
+from reflight_otel.exporters.send_errors import Loss
 from reflight_otel.providers.prices import load_prices
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
@@ -27,7 +29,7 @@ def send_recordings(recordings: Iterable[Recording], endpoint: str) -> int:
     target, sent = target_at(endpoint), 0
     losses: list[Loss] = []
     with entered(None), closing(transport_for(target)) as transport:
-        sender = Sender(transport, _pause)
+        sender = Sender(transport.send, _pause)
         for batch in batches(_outgoing(recordings)):
             lost = sender.send(batch)
             losses += lost

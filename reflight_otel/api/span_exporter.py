@@ -6,13 +6,17 @@ from collections.abc import Sequence
 from typing import Final
 from weakref import WeakSet
 
-from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
 
 from reflight_otel.api.fold import fold_in_child
 from reflight_otel.api.notices import notify
+from reflight_otel.capture.scope import entered
+from reflight_otel.exporters import application
 from reflight_otel.exporters.journal import Journal
 from reflight_otel.exporters.otel_spans import from_sdk
+from reflight_otel.exporters.routes import stores_into
 from reflight_otel.schemas.layout import Layout
 
 _FOLD_EVERY_S: Final = 60
@@ -70,4 +74,15 @@ class DuckDBSpanExporter(SpanExporter):
     def _fold(self, *, wait: bool) -> None:
         self._folded_at = time.monotonic()
         if self._has_written:
-            fold_in_child(self._layout, wait=wait)
+            with entered(None):
+                fold_in_child(self._layout, wait=wait)
+
+
+def attach_exporter(layout: Layout) -> None:
+    """Carry out `OTEL_TRACES_EXPORTER=reflight` where no distro has: only a distro reads it."""
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        # Not `set_tracer_provider`, which works once: the application may yet set its own.
+        trace._TRACER_PROVIDER = TracerProvider()
+    provider = application.tracer_provider()
+    if provider and not any(stores_into(p, layout) for p in application.processors_of(provider)):
+        provider.add_span_processor(SimpleSpanProcessor(DuckDBSpanExporter(layout.root)))

@@ -12,6 +12,8 @@ from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.span import Attributes, Event, Span, Value
 from reflight_otel.schemas.wire import to_wire
 
+SCOPE: Final = "reflight_otel"
+"""The instrumentation scope of our spans and metrics."""
 _USAGE: Final = "gen_ai.usage."
 _TOO_LARGE: Final = "it was too large for the backend"
 _MESSAGES: Final = frozenset(

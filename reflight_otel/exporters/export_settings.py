@@ -9,6 +9,8 @@ from reflight_otel.schemas.errors import ReflightError
 
 CONTENTS: Final = ("full", "messages", "none")
 """From the most to the least."""
+MOST_BYTES: Final = 256 * 2**20
+"""Whatever the policy, no queue holds more."""
 _BACKPRESSURES: Final = ("buffer", "block", "drop")
 _EXPORTERS: Final = {"otlp": "", "otlp_proto_grpc": "grpc", "otlp_proto_http": "http/protobuf"}
 _GRPC_PORT: Final = 4317
@@ -39,6 +41,26 @@ class Target:
     def shown(self) -> str:
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    policy: str
+    most_bytes: float
+    most_spans: float
+    patience_s: float
+    """How long a destination that takes nothing may hold up a call, or the exit."""
+
+    @classmethod
+    def from_environment(cls) -> "Limits":
+        policy = _choice("REFLIGHT_BACKPRESSURE", _BACKPRESSURES)
+        buffers = policy == "buffer"
+        return cls(
+            policy=policy,
+            most_bytes=MOST_BYTES if buffers else 16 * 2**20,
+            most_spans=MOST_BYTES if buffers else _number("OTEL_BSP_MAX_QUEUE_SIZE", 512) or 1,
+            patience_s=_number("REFLIGHT_EXPORT_TIMEOUT", 30 if policy == "block" else 5),
+        )
 
 
 def target_from_environment() -> Target | None:
@@ -73,11 +95,7 @@ def content_setting() -> str:
     return _choice("REFLIGHT_EXPORT_CONTENT", CONTENTS)
 
 
-def backpressure_setting() -> str:
-    return _choice("REFLIGHT_BACKPRESSURE", _BACKPRESSURES)
-
-
-def number(variable: str, default: float) -> float:
+def _number(variable: str, default: float) -> float:
     text = _text(variable)
     try:
         if 0 <= (value := float(text or default)) <= 1e9:
@@ -114,14 +132,14 @@ def _target(endpoint: str, protocol: str, *, is_base: bool) -> Target:
     if is_base and not grpc and not path.endswith(_TRACES):
         parts = parts._replace(path=path + _TRACES)
     headers = {name.lower(): value for name, value in _pairs(_otlp("HEADERS")).items()}
-    timeout_s = number("OTEL_EXPORTER_OTLP_TIMEOUT", 10)
+    timeout_s = _number("OTEL_EXPORTER_OTLP_TIMEOUT", 10)
     return Target(
         url=parts.geturl(),
         grpc=grpc,
         headers=tuple(headers.items()),
         compression=_otlp("COMPRESSION").lower() or "none",
         # In seconds, as OpenTelemetry's Python exporters read it.
-        timeout_s=number("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", timeout_s) or 10,
+        timeout_s=_number("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", timeout_s) or 10,
         certificate=_otlp("CERTIFICATE"),
         client_certificate=_otlp("CLIENT_CERTIFICATE"),
         client_key=_otlp("CLIENT_KEY"),

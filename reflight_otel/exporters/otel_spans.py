@@ -1,13 +1,18 @@
-"""Turns the OpenTelemetry SDK's spans into ours."""
+"""Turns the OpenTelemetry SDK's spans into ours, and back."""
 
 import json
 from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, cast
 
+from opentelemetry import trace
+from opentelemetry.sdk import trace as sdk
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import StatusCode, format_span_id, format_trace_id
 
+from reflight_otel.exporters.content import SCOPE
 from reflight_otel.schemas.span import Event, Link, Span, SpanKind, Value
 from reflight_otel.schemas.wire import from_wire
 
@@ -37,6 +42,30 @@ def from_sdk(span: ReadableSpan) -> Span | None:
             for k in span.links
         ),
         resource=_attributes(span.resource.attributes),
+    )
+
+
+def to_sdk(sent: Span, resource: Resource) -> ReadableSpan:
+    """Takes a span that has been through `outgoing`. No sampler or span limit applies."""
+
+    def context(trace_id: str, span_id: str) -> trace.SpanContext:
+        sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        return trace.SpanContext(int(trace_id, 16), int(span_id, 16), False, sampled)
+
+    failed = sent.error is not None
+    return ReadableSpan(
+        name=sent.name,
+        context=context(sent.trace_id, sent.span_id),
+        parent=context(sent.trace_id, sent.parent_span_id) if sent.parent_span_id else None,
+        resource=resource,
+        attributes=cast(Any, dict(sent.attributes)),
+        events=[sdk.Event(e.name, cast(Any, e.attributes), e.time_ns) for e in sent.events],
+        links=[trace.Link(context(link.trace_id, link.span_id)) for link in sent.links],
+        kind=trace.SpanKind[sent.span_kind.upper()],
+        status=trace.Status(StatusCode.ERROR, sent.error) if failed else trace.Status(),
+        start_time=sent.start_ns,
+        end_time=sent.end_ns,
+        instrumentation_scope=InstrumentationScope(SCOPE),
     )
 
 

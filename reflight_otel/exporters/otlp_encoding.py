@@ -7,12 +7,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from reflight_otel.exporters.content import outgoing
+from reflight_otel.exporters.content import SCOPE, outgoing
 from reflight_otel.providers.prices import Prices
 from reflight_otel.providers.wire import encodable
 from reflight_otel.schemas.span import Attributes, Span, Value
 
-SCOPE: Final = "reflight_otel"
 _UNNAMED: Final[Attributes] = {"service.name": "unknown_service"}
 _SAMPLED: Final = 1
 

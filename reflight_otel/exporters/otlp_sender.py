@@ -4,8 +4,7 @@ The SDK's exporters are not used. They cap batches by count, tell a caller nothi
 failed, ignore rejected spans, and draw from the agent's `random`.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import count
 from typing import Final, Protocol
 
@@ -14,14 +13,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from reflight_otel.exporters.batching import size_of
 from reflight_otel.exporters.content import is_cut_down, lighter
 from reflight_otel.exporters.export_settings import Target
 from reflight_otel.exporters.otlp_encoding import encode
-from reflight_otel.exporters.send_errors import Refused, TooLarge, Unavailable
+from reflight_otel.exporters.send_errors import Loss, Refused, TooLarge, Unavailable
 from reflight_otel.schemas.span import Span
 
-BATCH_BYTES: Final = 2**20 - 2**16
-"""Under the 1 MiB that proxies commonly allow, and well under gRPC's 4 MiB."""
 _LONGEST_PAUSE_S: Final = 10.0
 
 
@@ -29,13 +27,6 @@ class Transport(Protocol):
     def send(self, request: ExportTraceServiceRequest) -> ExportTraceServiceResponse: ...
 
     def close(self) -> None: ...
-
-
-@dataclass(frozen=True, slots=True)
-class Loss:
-    spans: int
-    reason: str
-    too_large: bool = False
 
 
 def transport_for(target: Target) -> Transport:
@@ -48,32 +39,15 @@ def transport_for(target: Target) -> Transport:
     return HttpTransport(target)
 
 
-def size_of(sent: Span) -> int:
-    """About its size in a request."""
-    texts = (str(item) for pair in sent.attributes.items() for item in pair)
-    return 100 + sum(8 + len(t if t.isascii() else t.encode(errors="replace")) for t in texts)
-
-
-def batches(sent: Iterable[Span]) -> Iterator[list[Span]]:
-    """A span larger than a batch goes alone, so that its refusal costs no other."""
-    batch: list[Span] = []
-    total = 0
-    for span in sent:
-        size = size_of(span)
-        if batch and total + size > BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-        batch.append(span)
-        total += size
-    if batch:
-        yield batch
-
-
 class Sender:
     """`pause(attempt, seconds, reason)` waits for the next attempt, or returns False to give up."""
 
-    def __init__(self, transport: Transport, pause: Callable[[int, float, str], bool]) -> None:
-        self._transport, self._pause = transport, pause
+    def __init__(
+        self,
+        send: Callable[[ExportTraceServiceRequest], ExportTraceServiceResponse],
+        pause: Callable[[int, float, str], bool],
+    ) -> None:
+        self._send, self._pause = send, pause
 
     def send(self, batch: list[Span]) -> list[Loss]:
         try:
@@ -102,7 +76,7 @@ class Sender:
         attempts = count()
         while True:
             try:
-                return self._transport.send(request)
+                return self._send(request)
             except Unavailable as error:
                 # No jitter: the random numbers of this process are the agent's.
                 backoff = min(0.1 * 2 ** min(attempt := next(attempts), 10), _LONGEST_PAUSE_S)

@@ -1,5 +1,14 @@
 """The ways in which a backend does not take spans. Each message is a clause."""
 
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    spans: int
+    reason: str
+    too_large: bool = False
+
 
 class Refused(Exception):
     """Sending the same again would not help."""
