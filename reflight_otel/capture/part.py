@@ -1,4 +1,4 @@
-"""Turns one process's calls in one run into sealed spans."""
+"""Turns one process's calls in one run into masked, sealed spans."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -9,12 +9,13 @@ from reflight_otel.capture import faults
 from reflight_otel.capture.identity import Identity, application_span, new_id
 from reflight_otel.capture.order import write_chunks, write_order
 from reflight_otel.capture.policy import Call, Delivery, Ended, Opened, Ticket
-from reflight_otel.capture.seal import Chain
+from reflight_otel.capture.redaction.redactor import Redactor
+from reflight_otel.capture.seal import Chain, Hasher, key_from_environment
 from reflight_otel.capture.serial import serially
 from reflight_otel.providers.apis import API_BY_ID
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind, Outcome
-from reflight_otel.schemas.payload import Payload, Splitter
+from reflight_otel.schemas.payload import Payload
 from reflight_otel.schemas.span import Attributes, Link, Sink, Span, Value
 
 _OVER_THE_WIRE = (Kind.LLM, Kind.HTTP, Kind.MCP)
@@ -23,17 +24,25 @@ _OVER_THE_WIRE = (Kind.LLM, Kind.HTTP, Kind.MCP)
 class Part:
     """Apart from `guarded`, its methods run only under `serially`."""
 
-    def __init__(self, identity: Identity, part: str, sink: Sink, start_ns: int) -> None:
+    def __init__(
+        self,
+        identity: Identity,
+        part: str,
+        sink: Sink,
+        start_ns: int,
+        redactor: Redactor | None = None,
+    ) -> None:
         self.identity = identity
+        self.redactor = redactor or Redactor()
         self.id = part
         self.broken = False
         """Something was lost, so the run is incomplete."""
         self.in_flight: dict[OpenCall, None] = {}
         self.when_idle: Callable[[], None] | None = None
         self.events = count()
-        self.chain = Chain()
+        self.chain = Chain(key_from_environment())
         self._sink = sink
-        self._splitter = Splitter()
+        self._hasher = Hasher()
         self._calls = count()
         self._latest_start = start_ns
         self._is_root = part == attr.ROOT_PART
@@ -64,10 +73,12 @@ class Part:
     def _emit(self, span: Span) -> None:
         try:
             if span.end_ns is None:
-                self._sink.start(span)
+                self._sink.start(self.chain.sign_start(span))
             else:
                 self._sink.end(self.chain.seal(span))
         except OSError as error:
+            if span.end_ns is not None:
+                self.chain.lose_last()
             self._lost(error)
 
     def _attributes(self, kind: Kind, own: Attributes) -> dict[str, Value]:
@@ -76,8 +87,11 @@ class Part:
             attr.KIND: kind.value,
             attr.RUN_ID: self.identity.run_id,
             attr.PART: self.id,
-            **_clean(own),
+            **self._storable(own),
         }
+
+    def _storable(self, attributes: Attributes) -> dict[str, Value]:
+        return _clean(self.redactor.attributes(attributes))
 
     def open(self, attributes: Attributes) -> None:
         kind = Kind.RUN if self._is_root else Kind.PART
@@ -94,8 +108,10 @@ class Part:
                 self._own,
                 end_ns=max(time.time_ns(), self._latest_start),
                 error=error,
-                attributes={**self._own.attributes, **_clean(attributes)},
-                payloads={name: Payload.of(data) for name, data in payloads.items()},
+                attributes={**self._own.attributes, **self._storable(attributes)},
+                payloads={
+                    name: self.redactor.payload(name, data) for name, data in payloads.items()
+                },
             )
         )
 
@@ -104,18 +120,17 @@ class Part:
         # Steps are told apart by their start times, and some backends keep only microseconds.
         self._latest_start = max(time.time_ns(), self._latest_start + 1000)
         sequence = next(self._calls)
-        request = (
-            self._splitter.split(call.body) if call.kind == Kind.LLM else Payload.of(call.body)
-        )
-        payloads = {attr.REQUEST: request, **({attr.DRAWS: Payload.of(draws)} if draws else {})}
+        payloads = {attr.REQUEST: self.redactor.request(call.kind, call.body, call.attributes)}
+        if draws:
+            payloads[attr.DRAWS] = self.redactor.payload(attr.DRAWS, draws)
         own: dict[str, Value] = {
             attr.SEQ: sequence,
-            attr.CALL: call.name,
+            attr.CALL: self.redactor.name(call.kind, call.name),
             attr.LANE: call.lane.path,
             attr.SITE: call.site or "",
             attr.WITHIN: call.within or "",
             **call.attributes,
-            **{attr.sha256_of(name): payload.sha256() for name, payload in payloads.items()},
+            **{attr.sha256_of(name): self._hasher.sha256(each) for name, each in payloads.items()},
         }
         ticket.events.append(next(self.events))
         own[attr.ORDER] = write_order(ticket.events)
@@ -144,7 +159,7 @@ class Part:
             return
         del self.in_flight[ticket]
         try:
-            self._emit(self._finished(ticket, ticket.span, ended))
+            self._emit(self.redactor.answer(self._finished(ticket, ticket.span, ended)))
         finally:
             ticket.span, ticket.chunks = None, []
             if self.when_idle and not self.in_flight:
@@ -166,7 +181,7 @@ class Part:
             payloads[attr.RESPONSE] = Payload.of(response)
         if ended.error:
             payloads[attr.ERROR] = Payload.of(ended.error)
-        attributes = {**span.attributes, **_clean(own)}
+        attributes = {**span.attributes, **self._storable(own)}
         return replace(
             span,
             end_ns=max(time.time_ns(), span.start_ns),

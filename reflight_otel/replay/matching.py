@@ -3,9 +3,11 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from reflight_otel.capture.policy import Call
+from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.replay.board import Board
 from reflight_otel.replay.canonical import document_of, key_of
 from reflight_otel.replay.index import Index, Recorded
@@ -20,7 +22,12 @@ def _group(kind: str, name: str, within: str | None, attributes: Attributes) -> 
 
 
 class Matcher:
-    def __init__(self, index: Index, board: Board, volatile: Sequence[str]) -> None:
+    def __init__(
+        self, index: Index, board: Board, volatile: Sequence[str], redactor: Redactor | None = None
+    ) -> None:
+        self.redactor = redactor or Redactor()
+        self._last: tuple[Call, Call] | None = None
+        self._credentials = Redactor()
         self._index = index
         self._board = board
         self._volatile = volatile
@@ -31,11 +38,22 @@ class Matcher:
                 call
             )
 
+    def masked(self, call: Call) -> Call:
+        """The call as it would have been recorded, which is how it is matched and shown."""
+        last = self._last
+        if last is None or not (call is last[0] or call is last[1]):
+            body = self.redactor.request(call.kind, call.body, call.attributes).data
+            name = self.redactor.name(call.kind, call.name)
+            attributes = self.redactor.attributes(call.attributes)
+            last = self._last = call, replace(call, name=name, body=body, attributes=attributes)
+        return last[1]
+
     def unused(self) -> list[Recorded]:
         return [call for call in self._index.calls if not self._board.is_taken(call.step)]
 
     def take(self, call: Call) -> Recorded | None:
         """The first unused match, by preference one that the same thread or task made."""
+        call = self.masked(call)
         with self._board.locked():
             free = [c for c in self._peers(call) if not self._board.is_taken(c.step)]
             free.sort(key=lambda recorded: recorded.lane != call.lane.path)
@@ -46,6 +64,7 @@ class Matcher:
 
     def again(self, call: Call) -> Recorded | None:
         """The last match, used or not."""
+        call = self.masked(call)
         return self._first_match(call, self._peers(call)[::-1])
 
     def _peers(self, call: Call) -> list[Recorded]:
@@ -67,5 +86,9 @@ class Matcher:
 
     def document(self, call: Call | Recorded) -> Any:
         if isinstance(call, Call):
+            call = self.masked(call)
             return document_of(call.body, call.attributes, self._volatile)
-        return document_of(call.span.data(attr.REQUEST), call.span.attributes, self._volatile)
+        # A value may count as a secret here that did not where the run was recorded.
+        attributes = call.span.attributes
+        body = self._credentials.request(call.kind, call.span.data(attr.REQUEST), attributes).data
+        return document_of(body, attributes, self._volatile)

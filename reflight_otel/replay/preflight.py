@@ -1,5 +1,7 @@
 """What stops a replay before the program starts."""
 
+from reflight_otel.capture.seal import key_from_environment
+from reflight_otel.capture.verify import State, verify
 from reflight_otel.replay.options import Options, allows
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Capture
@@ -14,6 +16,11 @@ def check(recording: Recording, options: Options, *, before_step: int | None = N
             f"run {recording.run_id} is in format {newest}, and this version reads format "
             f"{attr.FORMAT_VERSION}. Upgrade reflight-otel."
         )
+    if reason := recording.root and recording.root.text(attr.RUN_NO_REPLAY):
+        raise ReplayRefused(f"run {recording.run_id} cannot be replayed: {reason}")
+    verification = verify(recording, key_from_environment())
+    if verification.state == State.DAMAGED:
+        raise ReplayRefused(f"run {recording.run_id} is damaged: {verification.problem}")
     if not options.live_tools:
         _check_tools(recording, options, before_step)
 

@@ -1,0 +1,132 @@
+"""What the built-in rules look for: one row for each shape."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+SECRET = "REDACTED_SECRET"
+"""One placeholder for every credential, so that a run replays under a key of another shape.
+
+Placeholders are plain words because those come through JSON, repr, URLs and shells unchanged.
+"""
+EMAIL, PHONE, CARD = "REDACTED_EMAIL", "REDACTED_PHONE", "REDACTED_CARD"
+
+
+class Shape(NamedTuple):
+    hints: tuple[str, ...]
+    """Every match holds one of these, and looking for them is far cheaper than the pattern."""
+    pattern: str
+    """Its first group, if it has one, is what gets masked. Compiled when first needed."""
+    check: Callable[[str], object] = bool
+
+    def find(self, text: str) -> Iterator[tuple[int, int]]:
+        if any(hint in text for hint in self.hints):
+            for match in re.finditer(self.pattern, text, re.ASCII):
+                group = match.lastindex or 0
+                if self.check(match[group]):
+                    yield match.span(group)
+
+
+def is_random(text: str) -> bool:
+    """Tells a generated token from words, such as `sk-learn-compatible-estimators`."""
+    if re.search(r"\d", text):
+        return True
+    return len(re.findall("[a-z][A-Z]", text)) >= 3 or re.search("[A-Za-z]{20}", text) is not None
+
+
+def _key(hint: str, rest: str, before: str = "") -> Shape:
+    """The literal comes first and the word boundary after it, which lets `re` skip ahead."""
+    literal = re.escape(hint)
+    if before:
+        return Shape((hint,), rf"(?<![A-Za-z0-9]){before}{literal}{rest}", is_random)
+    return Shape((hint,), rf"{literal}(?<![A-Za-z0-9]{literal}){rest}", is_random)
+
+
+def _is_password(text: str) -> bool:
+    return not re.fullmatch(r"(?i)[$<{%*].*|(your_?|my_?)?pass(word|wd)?|secret|pwd|x+", text)
+
+
+_ALONE = r"(?![A-Za-z0-9+])"
+CREDENTIALS = (
+    _key("sk-", r"[\w-]{20,}"),  # OpenAI, Anthropic, OpenRouter, DeepSeek
+    _key("AIza", r"[\w-]{30,}"),  # Google
+    _key("ya29.", r"[\w-]{20,}(?:\.[\w-]{20,})*"),
+    Shape(("AKIA", "ASIA"), rf"(?<![A-Za-z0-9+])A[KS]IA[A-Z0-9]{{16}}{_ALONE}"),  # AWS
+    Shape(
+        ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), r"gh(?<![A-Za-z0-9]gh)[pousr]_[A-Za-z0-9]{30,}"
+    ),
+    _key("github_pat_", r"\w{30,}"),
+    _key("glpat-", r"[\w-]{20,}"),
+    _key("xox", r"[abeprs]-[A-Za-z0-9-]{16,}"),  # Slack
+    _key("k_live_", r"[A-Za-z0-9]{16,}", before="[sr]"),  # Stripe
+    _key("k_test_", r"[A-Za-z0-9]{16,}", before="[sr]"),
+    _key("whsec_", r"[A-Za-z0-9+/]{24,}=*"),
+    _key("hf_", r"[A-Za-z0-9]{30,}"),  # Hugging Face
+    _key("gsk_", r"[A-Za-z0-9]{40,}"),  # Groq
+    _key("xai-", r"[A-Za-z0-9]{40,}"),
+    _key("pplx-", r"[A-Za-z0-9]{40,}"),
+    _key("tvly-", r"[\w-]{24,}"),
+    _key("lsv2_", r"\w{30,}"),  # LangSmith
+    _key("npm_", r"[A-Za-z0-9]{36,}"),
+    _key("pypi-AgE", r"[\w-]{40,}"),
+    Shape(("eyJ",), r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.eyJ[\w-]{4,}+\.[\w-]*"),  # JSON Web Tokens
+    Shape(("earer", "EARER"), r"(?i:\bbearer) +([\w~+/.-]{15,}[\w~+/-]=*)", is_random),
+    Shape(("Basic",), r"(?i:authorization)\W{1,6}Basic +([A-Za-z0-9+/]{8,}=*)"),
+    Shape(("://",), r"""://[^\s/:@"']{0,128}:([^\s/?#@"']{1,256})@(?=[\w\[])""", _is_password),
+    Shape(
+        ("PRIVATE KEY",),
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?:(?:[\w\s+/=:,.]|-(?!-)){40,}+-----END [A-Z ]{1,40}-----|(?:\s+[A-Za-z0-9+/=]{40,})+)",
+    ),
+)
+
+
+def is_card(text: str) -> bool:
+    """An issuer's prefix, its length and the Luhn digit. No timestamp starts like one."""
+    digits = re.sub(r"\D", "", text)
+    issuers = r"(4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}"
+    doubled = (sum(divmod(int(d) * (1 + i % 2), 10)) for i, d in enumerate(reversed(digits)))
+    return re.fullmatch(issuers, digits) is not None and sum(doubled) % 10 == 0
+
+
+def _is_email(text: str) -> bool:
+    """Not `logo@2x.png`, a Git remote, or the end of a URL's password."""
+    return not re.search(rf"^(git|{SECRET})@|\.(png|jpe?g|gif|svg|webp)$", text)
+
+
+def _is_phone(text: str) -> bool:
+    return 9 <= len(re.sub(r"\D", "", text)) <= 15 and not re.fullmatch(r"\+\d+\.\d+", text)
+
+
+_START, _END = r"(?<![\w+])(?<!\w-)(?<!\d[.,])", r"(?![\w]|[.-]\d|-\w{4})"
+_LETTER = r"A-Za-z0-9\u00c0-\u024f"
+EMAILS = (
+    Shape(
+        ("@",),
+        rf"(?<![{_LETTER}_.+-])[.+-]*+([{_LETTER}_][{_LETTER}_.+-]*+(?:(?<=\b[OoDd])'[\w.+-]++)?"
+        rf"@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}})(?![A-Za-z])",
+        _is_email,
+    ),
+)
+CARDS = (
+    Shape(
+        tuple("23456"),
+        rf"(?=[2-6]\d{{3}}){_START}"
+        rf"(?:\d{{14,16}}|\d{{4}}(?:[ -]\d{{4}}){{3}}|\d{{4}}[ -]\d{{6}}[ -]\d{{4,5}}){_END}",
+        is_card,
+    ),
+)
+# A bare run of digits is never a phone number: it is far more often an id or a timestamp.
+PHONES = (
+    Shape(
+        ("+",),
+        rf"\+(?<![\w+]\+)[1-9]\d{{0,14}}(?:[ .-]?\(\d{{1,4}}\) ?\d{{1,8}})?"
+        rf"(?:[ .-]\d{{1,10}}){{0,5}}{_END}",
+        _is_phone,
+    ),
+    Shape(
+        ("-", ".", "("),
+        rf"(?=[(\d]){_START}(?:1[ .-])?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d[ -]\d{{3}}-"
+        rf"|[2-9]\d\d\.\d{{3}}\.)\d{{4}}{_END}",
+    ),
+)

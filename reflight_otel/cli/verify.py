@@ -1,0 +1,44 @@
+"""`reflight verify`"""
+
+import sys
+
+import click
+
+from reflight_otel.api.store import load_recording
+from reflight_otel.capture.seal import KEY_VARIABLE, key_from_environment
+from reflight_otel.capture.verify import State, verify
+from reflight_otel.cli import render
+from reflight_otel.cli.options import json_option, store_option
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.terminal import printable
+
+_SIGNATURES = {
+    "valid": "The signature is valid.",
+    "unchecked": f"It is signed; set {KEY_VARIABLE} to check the signature.",
+    "none": "It is not signed.",
+}
+
+
+@click.command("verify")
+@click.argument("ref", metavar="[RUN]", default="last")
+@json_option
+@store_option
+def command(ref: str, as_json: bool) -> None:
+    """Check that a run is whole and unchanged.
+
+    RUN is a name, a run id or the start of one, a recording file, or `last` (the default). With
+    REFLIGHT_HMAC_KEY set, the run must be signed with that key. Exits with 0 if the run is whole,
+    and with 1 if it is incomplete, damaged or unsealed.
+    """
+    recording, _ = load_recording(ref, Layout.find())
+    found = verify(recording, key_from_environment())
+    steps, whole = len(recording.calls), found.state == State.WHOLE
+    if as_json:
+        head = {"run_id": recording.run_id, "ok": whole, "steps": steps}
+        render.print_json(head | render.plain(found))
+    else:
+        detail = found.problem or f"{steps:,} step{'s' * (steps != 1)}, as sealed"
+        signature = "" if found.state == State.DAMAGED else _SIGNATURES[found.signature]
+        line = f"Run {recording.run_id[:8]} is {found.state}: {detail}. {signature}"
+        render.echo(printable(line.strip()))
+    sys.exit(0 if whole else 1)
