@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reflight_otel.api.access import reading, reading_recording
 from reflight_otel.api.rows import span_of
-from reflight_otel.exporters.recording_file import read_recording
+from reflight_otel.exporters.events import FILE_NAME
 from reflight_otel.schemas.errors import RunNotFound
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Recording
@@ -39,14 +39,20 @@ def stored_recording(connection: Connection, run_id: str) -> tuple[Recording, bo
 
 
 def recording_in_file(ref: str, layout: Layout) -> Recording | None:
-    """A run is often named after a file, such as its script, so a bare name is a run first."""
-    if not os.path.isfile(ref):
+    """From a file in any format that can be imported, or from Reflight's folder for a run.
+
+    A run is often named after a file, such as its script, so a bare name is a run first.
+    """
+    path = Path(ref, FILE_NAME) if os.path.isdir(ref) else Path(ref)
+    if not os.path.isfile(path):
         return None
     if not ref.endswith(".jsonl") and os.sep not in ref:
         with reading(layout) as connection:
             if reads.find_run(connection, ref):
                 return None
-    return read_recording(Path(ref))
+    from reflight_otel.importers.files import read_run  # Protobuf is slow to import.
+
+    return read_run(path)
 
 
 @contextmanager

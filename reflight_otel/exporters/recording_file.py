@@ -1,20 +1,21 @@
 """A run as a file of record lines, one for each span, to commit beside a test."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from reflight_otel.exporters.chunks import ChunkTable
-from reflight_otel.exporters.line_reader import assemble, load, parse_line
+from reflight_otel.exporters.files import write_file
+from reflight_otel.exporters.line_reader import assemble, parse_line
 from reflight_otel.exporters.lines import encode_line, repeating_request
 from reflight_otel.schemas import attributes as attr
-from reflight_otel.schemas.errors import FormatError, ReflightError
+from reflight_otel.schemas.errors import FormatError
+from reflight_otel.schemas.json_files import Entry, broken, json_entries, read_file
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.schemas.span import Recording, Span
-from reflight_otel.schemas.text_files import decode_text
+
+MOST_PIECES = 200_000_000
 
 
 def recording_lines(recording: Recording) -> Iterator[bytes]:
@@ -33,17 +34,7 @@ def recording_lines(recording: Recording) -> Iterator[bytes]:
 
 def write_recording(recording: Recording, path: Path) -> None:
     """Replaces the file only once the new one is whole."""
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.writelines(recording_lines(recording))
-        partial.replace(path)
-    except OSError as error:
-        raise ReflightError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    write_file(path, recording_lines(recording))
 
 
 def read_recording(path: Path) -> Recording:
@@ -55,31 +46,30 @@ def read_recording(path: Path) -> Recording:
 
 
 def read_spans(path: Path) -> tuple[Span, ...]:
-    """The spans of any file of record lines. A span's end takes the place of its start."""
+    """The spans of any file of record lines."""
+    return spans_in(json_entries(read_file(path), str(path)), str(path))
+
+
+def spans_in(entries: Iterable[Entry], name: str) -> tuple[Span, ...]:
+    """A span's end takes the place of its start. `name` is what an error calls the file."""
     tables: dict[tuple[str | None, str], dict[int, bytes]] = defaultdict(dict)
     spans: dict[tuple[str, str], Span] = {}
-    for number, text in enumerate(_read_text(path).split("\n"), 1):
-        if not (text := text.removeprefix("\ufeff").strip()):
-            continue
+    pieces = 0
+    for place, line in entries:
         try:
-            span, request = parse_line(load(text))
+            span, request = parse_line(line)
             if request:
+                # A few short lines can name the same chunks again and again.
+                pieces += sum(last - first + 1 for first, last in request.ranges)
+                if pieces > MOST_PIECES:
+                    raise FormatError(f"the requests so far have more than {MOST_PIECES:,} chunks")
                 table = tables[span.run_id, request.table]
                 table.update((chunk_id, chunk.encode()) for chunk_id, chunk in request.chunks)
                 payloads = {attr.REQUEST: assemble(request.ranges, table), **span.payloads}
                 span = replace(span, payloads=payloads)
         except FormatError as error:
-            raise FormatError(f"cannot read {path}, line {number}: {error}") from None
+            raise broken(name, place, error) from None
         earlier = spans.get((span.trace_id, span.span_id))
         if earlier is None or earlier.end_ns is None:
             spans[span.trace_id, span.span_id] = span
     return tuple(spans.values())
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return decode_text(path.read_bytes(), str(path))
-    except OSError as error:
-        raise FormatError(f"cannot read {path}: {error.strerror}") from error
-    except ReflightError as error:
-        raise FormatError(str(error)) from None

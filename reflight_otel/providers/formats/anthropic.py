@@ -72,7 +72,7 @@ class Messages(Reader):
         return ANY_TOOL if choice.get("type") == "any" else string(choice.get("name"))
 
     def response(self, documents: list[Document]) -> ModelResponse:
-        message, usage = _assemble(documents)
+        message, usage = assemble_message(documents)
         parts = _parts(message.get("content"))
         reason = finish_reason(message.get("stop_reason"), _REASONS)
         return ModelResponse(
@@ -83,7 +83,7 @@ class Messages(Reader):
         )
 
 
-def _assemble(documents: list[Document]) -> tuple[Document, Document]:
+def assemble_message(documents: list[Document]) -> tuple[Document, Document]:
     message: dict[str, Any] = {}
     usage: dict[str, Any] = {}
     blocks: dict[int, dict[str, Any]] = {}

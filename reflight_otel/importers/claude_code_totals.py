@@ -1,0 +1,97 @@
+"""Makes a transcript's calls add up to its result line.
+
+The usage on a message's lines dates from the start of its stream, and some calls have no line.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from reflight_otel.importers.conversion import Draft, body
+from reflight_otel.providers import wire
+from reflight_otel.providers.wire import Document, count, mapping, objects
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Kind
+
+_COUNTS: Final = {
+    "input_tokens": ("inputTokens", 1.0),
+    "output_tokens": ("outputTokens", 5.0),
+    "cache_read_input_tokens": ("cacheReadInputTokens", 0.1),
+    "cache_creation_input_tokens": ("cacheCreationInputTokens", 1.25),
+}
+"""Each count's name in `modelUsage`, and its weight when a cost is shared among calls."""
+_DEAREST: Final = 1e9
+
+
+@dataclass(slots=True)
+class Answer:
+    """One message, gathered from the lines that share its id."""
+
+    draft: Draft
+    model: str
+    message: dict[str, Any] = field(default_factory=dict)
+    content: list[Document] = field(default_factory=list)
+    usage: dict[str, Any] = field(default_factory=dict)
+    end_ns: int = 0
+
+    def add(self, message: Document, now_ns: int) -> None:
+        wire.update(self.message, message)
+        wire.update(self.usage, message.get("usage"))
+        self.content += [b for b in objects(message.get("content")) if b not in self.content]
+        self.end_ns = now_ns
+
+    def tokens(self, name: str) -> int:
+        return count(self.usage.get(name)) or 0
+
+    def finished(self) -> Draft:
+        whole = {**self.message, "type": "message", "content": self.content, "usage": self.usage}
+        self.draft.payloads[attr.RESPONSE], self.draft.end_ns = body(whole), self.end_ns
+        return self.draft
+
+
+def reconcile(answers: list[Answer], result: Document, now_ns: int) -> list[Answer]:
+    """What the lines leave out goes to the last call that could have spent it."""
+    by_model = {name: mapping(spent) for name, spent in mapping(result.get("modelUsage")).items()}
+    # `usage` leaves subagents out, and `modelUsage` has them.
+    if own := [answer for answer in answers if answer.draft.within is None]:
+        _top_up(own[-1], own, mapping(result.get("usage")))
+    for name, spent in by_model.items():
+        model = name.partition("[")[0]  # As in `claude-sonnet-4-5[1m]`.
+        its = [answer for answer in answers if answer.model == model]
+        if not its:
+            answers.append(unseen := _unseen(name, model, now_ns))
+            its = [unseen]
+        last = next((answer for answer in reversed(its) if answer.draft.within), its[-1])
+        _top_up(last, its, {ours: spent.get(theirs) for ours, (theirs, _) in _COUNTS.items()})
+        _share(spent.get("costUSD"), its)
+    total = result.get("total_cost_usd", result.get("cost_usd"))
+    if not by_model or any(attr.COST_USD not in answer.draft.attributes for answer in answers):
+        _share(total, answers)
+    return answers
+
+
+def _top_up(last: Answer, answers: Sequence[Answer], totals: Document) -> None:
+    for name in _COUNTS:
+        if (total := count(totals.get(name))) is not None:
+            missing = total - sum(answer.tokens(name) for answer in answers)
+            last.usage[name] = last.tokens(name) + max(missing, 0)
+
+
+def _unseen(name: str, model: str, now_ns: int) -> Answer:
+    """Stands for all the calls to a model that no line shows, such as a small one for chores."""
+    draft = Draft(key=f"unseen {name}", kind=Kind.LLM, name="anthropic.messages", start_ns=now_ns)
+    draft.attributes[attr.MODEL] = model
+    return Answer(draft, model, {"model": model, "role": "assistant"}, end_ns=now_ns)
+
+
+def _share(cost: Any, answers: Sequence[Answer]) -> None:
+    if type(cost) not in (int, float) or not 0 <= cost < _DEAREST:
+        return
+    weights = [
+        sum(a.tokens(name) * weight for name, (_, weight) in _COUNTS.items()) for a in answers
+    ]
+    total = sum(weights)
+    for answer, weight in zip(answers, weights, strict=True):
+        answer.draft.attributes[attr.COST_USD] = cost * (
+            weight / total if total else 1 / len(answers)
+        )

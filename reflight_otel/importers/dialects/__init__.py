@@ -1,0 +1,1 @@
+"""How other instrumentations describe a call, one file each."""

@@ -1,0 +1,160 @@
+"""A trace of another instrumentation as a run."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
+
+from reflight_otel.importers import foreign_calls
+from reflight_otel.importers.conversion import (
+    JSON_HEADERS,
+    Conversion,
+    Draft,
+    body,
+    derived_id,
+    value,
+)
+from reflight_otel.importers.dialects.flat import parsed
+from reflight_otel.importers.dialects.openinference import whole_bodies
+from reflight_otel.importers.foreign_calls import OPERATION, Seen
+from reflight_otel.providers import semconv
+from reflight_otel.providers.apis import API_BY_ID
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Capture, Kind, Outcome, RunStatus
+from reflight_otel.schemas.messages import ModelRequest, ModelResponse, ToolResult
+from reflight_otel.schemas.span import Recording, Span, Value
+
+SOURCE: Final = "otel"
+_CONTENT: Final = (semconv.INPUT, semconv.OUTPUT, semconv.SYSTEM, semconv.TOOLS)
+
+
+def run_id_of(trace_id: str) -> str:
+    return derived_id(SOURCE, trace_id)
+
+
+def convert_trace(spans: Sequence[Span], ours: Sequence[Span] = ()) -> Recording | None:
+    """None if the trace has no call, or no model call besides those in `ours`."""
+    trace = {span.span_id: foreign_calls.read(span) for span in spans}
+    calls = foreign_calls.distinct_calls(trace, ours)
+    if not calls or (ours and all(seen.kind != Kind.LLM for seen in calls)):
+        return None
+    trace_id, start_ns = spans[0].trace_id, min(span.start_ns for span in spans)
+    conversion = Conversion(SOURCE, run_id_of(trace_id), start_ns, trace_id)
+    drafts = sorted(_drafts(calls, trace), key=lambda draft: draft.start_ns)
+    converted = [conversion.call(draft) for draft in drafts]
+    return Recording(conversion.run_id, (_root(conversion, trace, drafts), *converted))
+
+
+def _drafts(calls: Sequence[Seen], trace: Mapping[str, Seen]) -> Iterator[Draft]:
+    tools = {seen.span.span_id for seen in calls if seen.kind == Kind.TOOL}
+    drafts = []
+    for seen in calls:
+        draft = _model_call(seen) if seen.kind == Kind.LLM else _tool_call(seen)
+        around = (a.span.span_id for a in foreign_calls.ancestors(seen, trace))
+        draft.within = next((span_id for span_id in around if span_id in tools), None)
+        if seen.span.error is not None:
+            draft.error, draft.attributes[attr.OUTCOME] = seen.span.error, Outcome.ERROR.value
+        drafts.append(draft)
+    traced = {draft.name for draft in drafts if draft.kind == Kind.TOOL}
+    results = {
+        part.id: part
+        for draft in drafts
+        for message in _conversation(draft)[0].messages
+        for part in message.parts
+        if isinstance(part, ToolResult) and part.id
+    }
+    for draft in drafts:
+        yield draft
+        # Most instrumentations see the model alone, so its tools show only in the conversation.
+        for position, asked in enumerate(_conversation(draft)[1].tool_requests):
+            if asked.name not in traced:
+                answer = results.get(asked.id or "")
+                yield _inferred(draft, position, asked.id, asked.name, asked.arguments, answer)
+
+
+def _draft(seen: Seen, kind: Kind, name: str) -> Draft:
+    span = seen.span
+    return Draft(key=span.span_id, kind=kind, name=name, start_ns=span.start_ns, end_ns=span.end_ns)
+
+
+def _model_call(seen: Seen) -> Draft:
+    draft = _draft(seen, Kind.LLM, str(seen.said.get(OPERATION, "chat")))
+    draft.attributes = {**seen.said, attr.MODEL: str(seen.said.get(semconv.REQUEST_MODEL, ""))}
+    if whole := whole_bodies(seen.span.attributes):
+        draft.name, request, response = whole
+        draft.payloads = {attr.REQUEST: body(request), attr.RESPONSE: body(response)}
+        draft.attributes = {k: v for k, v in draft.attributes.items() if k not in _CONTENT}
+        draft.attributes |= {attr.HTTP_STATUS: 200, attr.HTTP_HEADERS: JSON_HEADERS}
+    return draft
+
+
+def _tool_call(seen: Seen) -> Draft:
+    draft = _draft(seen, Kind.TOOL, seen.tool_name)
+    # A result kept as text cannot be served with its type, so a replay has to run the tool.
+    draft.attributes[attr.TOOL_CAPTURE] = Capture.INFERRED.value
+    draft.attributes[attr.TOOL_CALL_ID] = str(seen.said.get("gen_ai.tool.call.id", ""))
+    for payload, name in ((attr.REQUEST, "arguments"), (attr.RESPONSE, "result")):
+        if (text := seen.said.get(f"gen_ai.tool.call.{name}")) is not None:
+            draft.payloads[payload] = value(parsed(text))
+    return draft
+
+
+def _inferred(
+    asker: Draft, position: int, call_id: str | None, name: str, given: Any, got: ToolResult | None
+) -> Draft:
+    at = asker.end_ns or asker.start_ns
+    attributes: dict[str, Value] = {
+        attr.TOOL_CAPTURE: Capture.INFERRED.value,
+        attr.TOOL_CALL_ID: call_id or "",
+        attr.TOOL_IS_ERROR: 1 if got and got.is_error else "",
+    }
+    return Draft(
+        key=f"{asker.key}.{position}",
+        kind=Kind.TOOL,
+        name=name,
+        start_ns=at,
+        end_ns=at,
+        within=asker.within,
+        attributes=attributes,
+        payloads={
+            attr.REQUEST: value(given),
+            **({attr.RESPONSE: value(got.content)} if got else {}),
+        },
+    )
+
+
+def _conversation(draft: Draft) -> tuple[ModelRequest, ModelResponse]:
+    if draft.kind == Kind.LLM and attr.RESPONSE in draft.payloads:
+        api = API_BY_ID[draft.name]
+        request = api.read_request("", json.loads(draft.payloads[attr.REQUEST]))
+        return request, api.read_response(draft.payloads[attr.RESPONSE], "")
+    return semconv.request_in(draft.attributes), semconv.response_in(draft.attributes)
+
+
+def _root(conversion: Conversion, trace: Mapping[str, Seen], drafts: Sequence[Draft]) -> Span:
+    by_start = sorted(trace.values(), key=lambda seen: (seen.span.start_ns, -seen.end_ns))
+    top = next((s for s in by_start if s.span.parent_span_id not in trace), by_start[0]).span
+    agents = (seen.said.get("gen_ai.agent.name") for seen in by_start if seen.kind == Kind.RUN)
+    agent = next(filter(None, agents), None) or top.resource.get("service.name", "")
+    asked = [draft for draft in drafts if draft.kind == Kind.LLM]
+    messages = _conversation(asked[0])[0].messages if asked else ()
+    status = RunStatus.COMPLETED if top.error is None else RunStatus.ERROR
+    attributes = {
+        attr.RUN_NAME: top.name,
+        attr.RUN_AGENT: str(agent),
+        attr.RUN_TASK: next((m.text for m in reversed(messages) if m.role == "user"), ""),
+        attr.RUN_STATUS: status.value,
+        attr.RUN_NO_REPLAY: _why_no_replay(drafts),
+    }
+    return conversion.root(attributes, {}, max(seen.end_ns for seen in by_start), top.error)
+
+
+def _why_no_replay(drafts: Sequence[Draft]) -> str:
+    if all(draft.kind != Kind.LLM for draft in drafts):
+        return "its trace holds no model call"
+    for step, draft in enumerate(drafts):
+        if draft.kind == Kind.LLM and attr.RESPONSE not in draft.payloads:
+            return (
+                "another instrumentation traced it, and did not keep the exact request and "
+                f"response of step {step}"
+            )
+    return ""
