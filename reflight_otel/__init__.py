@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from reflight_otel.api.span_exporter import DuckDBSpanExporter
     from reflight_otel.api.store import open_store
     from reflight_otel.capture.limits import Governor
+    from reflight_otel.capture.redaction.rules import redact_patterns
     from reflight_otel.instrument.checkpoints import checkpoint
     from reflight_otel.instrument.functions import tool
     from reflight_otel.schemas.errors import GovernorKill, ReflightError, ReplayDivergence
@@ -25,6 +26,7 @@ __all__ = [
     "forking",
     "open_store",
     "recording",
+    "redact_patterns",
     "replaying",
     "set_final_text",
     "tool",
@@ -41,6 +43,7 @@ _HOMES = {
     "replaying": "api.replay_blocks",
     "forking": "api.replay_blocks",
     "checkpoint": "instrument.checkpoints",
+    "redact_patterns": "capture.redaction.rules",
     "Governor": "capture.limits",
     "GovernorKill": "schemas.errors",
     "set_final_text": "api.contexts",

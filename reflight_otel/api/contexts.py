@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from reflight_otel.api import recorders
 from reflight_otel.capture.identity import Identity, application_span
 from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.redaction.rules import Rule
 from reflight_otel.capture.scope import Scope, current, entered
 from reflight_otel.capture.settings import Settings
 from reflight_otel.schemas import attributes as attr
@@ -69,6 +70,7 @@ def recording(
     http: Sequence[str] = (),
     discover: bool | None = None,
     volatile: Sequence[str] = (),
+    redact: Rule | Sequence[Rule] = (),
     governor: Governor | None = None,
 ) -> Block[RunHandle]:
     """Record the calls made in a block, and in the threads and tasks that it starts, as one run.
@@ -83,6 +85,7 @@ def recording(
         http=http,
         discover=discover,
         volatile=volatile,
+        redact=redact,
         governor=governor,
     )
     return Block(record_block(settings, Layout.find(directory)))
@@ -92,7 +95,10 @@ def recording(
 def record_block(settings: Settings, layout: Layout) -> Iterator[RunHandle]:
     recorders.prepare(settings)
     if (outer := current()) and not isinstance(outer.policy, Recorder):
-        yield handle_of(outer.policy.index.recording)  # type: ignore[attr-defined]
+        replay: Any = outer.policy
+        if settings.redact:
+            replay.use_rules(settings.redact)
+        yield handle_of(replay.index.recording)
         return
     identity = Identity.new(application_span())
     recorder = recorders.new_recorder(

@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from reflight_otel.api import handover, recorders
@@ -18,6 +19,7 @@ from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.settings import Settings
 from reflight_otel.instrument import named_tools, telemetry
 from reflight_otel.replay.options import Options, patience
+from reflight_otel.replay.replayer import redactor_for
 from reflight_otel.replay.result import Result
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import ReflightError, ReplayRefused
@@ -125,17 +127,24 @@ def replay_command(
                 f"{command[0]} ended with status {finished.status} without joining the replay. "
                 "The command must start a Python that has reflight-otel, and keep PYTHONPATH."
             )
-        root = recording.root
-        has_stdout = root is not None and attr.sha256_of(attr.STDOUT) in root.attributes
         return Replayed(
             replay.conclude(exit_status=finished.status),
             finished,
-            root.data(attr.STDOUT) == finished.stdout if root and has_stdout else None,
+            _is_same_stdout(recording, finished.stdout, settings or Settings()),
             next(iter(replay.board.entries("restart")), None),
             bool(replay.board.entries("quit")),
         )
     finally:
         replay.discard()
+
+
+def _is_same_stdout(recording: Recording, stdout: bytes, settings: Settings) -> bool | None:
+    root = recording.root
+    if root is None or attr.sha256_of(attr.STDOUT) not in root.attributes:
+        return None
+    with suppress(ReplayRefused):
+        stdout = redactor_for(recording, settings.redact).payload(attr.STDOUT, stdout).data
+    return root.data(attr.STDOUT) == stdout
 
 
 def fork_command(

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from reflight_otel.schemas.errors import ReflightError, ReplayRefused
 from reflight_otel.schemas.span import Recording
 
 _REMEDY = "Give the command after --, or a function with --agent module:function."
+_MASK = re.compile("REDACTED_[A-Z]+|▮▮▮redacted")
 _LONGEST_VARIABLE = 100_000
 
 
@@ -45,6 +47,10 @@ def program_for(
         raise ReplayRefused(
             f"run {recording.run_id} was not recorded into this store, so its command "
             f"({json.dumps(recorded)}) is not run unasked. {_REMEDY}"
+        )
+    if _MASK.search(shown := shlex.join(map(str, recorded))):
+        raise ReplayRefused(
+            f"the recorded command has a masked word, so it cannot be run as it is: {shown}. {_REMEDY}"
         )
     folder = root.text(attr.RUN_CWD)
     if folder and not os.path.isdir(folder):

@@ -14,6 +14,7 @@ from reflight_otel.capture import codec, faults, usercode
 from reflight_otel.capture.identity import Identity
 from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.capture.run import Ending, Run, end_open_runs
 from reflight_otel.capture.scope import Scope, current, process_scope
 from reflight_otel.capture.serial import after_all_writes
@@ -50,7 +51,10 @@ def root_attributes(settings: Settings, command: Sequence[str] | None) -> dict[s
     }
     if command:
         attributes[attr.RUN_COMMAND] = json.dumps(list(command))
-    if shared := settings.shared_with_replay():
+    shared = settings.shared_with_replay()
+    if settings.redact:
+        shared["redact"] = Redactor(settings.redact).description()
+    if shared:
         attributes[attr.RUN_SETTINGS] = json.dumps(shared)
     return attributes
 
@@ -77,7 +81,7 @@ def new_recorder(
     identity: Identity, layout: Layout, settings: Settings, describe: Callable[[], Attributes]
 ) -> Recorder:
     exits.on_exit(_end_process)
-    run = Run(identity, sink_for(layout), describe)
+    run = Run(identity, sink_for(layout), describe, Redactor(settings.redact))
     if settings.governor == Governor():
         return Recorder(run)
     from reflight_otel.capture.governor import GovernedRecorder

@@ -11,10 +11,12 @@ from reflight_otel.api.contexts import Block, RunHandle, StrPath, handle_of
 from reflight_otel.api.replays import Replay, in_words
 from reflight_otel.capture.identity import Identity, application_span
 from reflight_otel.capture.limits import Governor
+from reflight_otel.capture.redaction.rules import Rule
 from reflight_otel.capture.scope import Scope, entered
 from reflight_otel.capture.settings import Settings
 from reflight_otel.replay.fork import Fork
 from reflight_otel.replay.options import Options
+from reflight_otel.replay.replayer import redactor_for
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import ReflightError, ReplayDivergence
 from reflight_otel.schemas.layout import Layout
@@ -31,6 +33,7 @@ def replaying(
     allow_network: Sequence[str] = (),
     allow_subprocess: Sequence[str] = (),
     volatile: Sequence[str] = (),
+    redact: Rule | Sequence[Rule] = (),
 ) -> Block[RunHandle]:
     """Answer the calls made in a block from a recording: a run's name or id, or a file.
 
@@ -44,7 +47,7 @@ def replaying(
         allow_network=_as_tuple(allow_network),
         allow_subprocess=_as_tuple(allow_subprocess),
     )
-    settings = Settings.from_environment().override(volatile=volatile)
+    settings = Settings.from_environment().override(volatile=volatile, redact=redact)
     return Block(replay_block(Replay.prepare(_load(run, directory), options), settings))
 
 
@@ -56,6 +59,7 @@ def forking(
     name: str | None = None,
     directory: StrPath | None = None,
     allow_tools: Sequence[str] = (),
+    redact: Rule | Sequence[Rule] = (),
     governor: Governor | None = None,
 ) -> Block[RunHandle]:
     """Serve a run's steps before `at`, or up to the first that differs; then go live.
@@ -67,7 +71,7 @@ def forking(
     except (TypeError, ValueError) as error:
         raise ReflightError(f"set_result takes JSON values: {error}") from None
     options = Options(fork=True, at=at, results=results, allow_tools=_as_tuple(allow_tools))
-    settings = Settings.from_environment().override(name=name, governor=governor)
+    settings = Settings.from_environment().override(name=name, redact=redact, governor=governor)
     replay = Replay.prepare(_load(run, directory), options)
     return Block(fork_block(replay, settings, Layout.find(directory)))
 
@@ -85,6 +89,7 @@ def _as_tuple(names: Sequence[str]) -> tuple[str, ...]:
 
 @contextmanager
 def replay_block(replay: Replay, given: Settings) -> Iterator[RunHandle]:
+    redactor_for(replay.recording, given.redact)
     settings = replay.prepare_seams(given)
     scope = Scope(replay.replayer(settings), settings)
     with judging(replay), _set_for_now(replay.placeholders()), entered(scope):
@@ -93,6 +98,7 @@ def replay_block(replay: Replay, given: Settings) -> Iterator[RunHandle]:
 
 @contextmanager
 def fork_block(replay: Replay, given: Settings, layout: Layout) -> Iterator[RunHandle]:
+    redactor_for(replay.recording, given.redact)
     settings = replay.prepare_seams(replay.fork_settings(given))
     identity, parent = Identity.new(application_span()), replay.recording.run_id
     recorder = recorders.new_recorder(

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from reflight_otel.api import recorders, variables
+from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.capture.settings import Settings
 from reflight_otel.exporters.recording_file import read_recording, write_recording
 from reflight_otel.instrument import files, patching
@@ -68,7 +69,9 @@ class Replay:
             root.text(key) if root else None
             for key in (attr.RUN_NAME, attr.RUN_AGENT, attr.RUN_TASK)
         )
+        rules = root.json(attr.RUN_SETTINGS, {}).get("redact") if root else None
         return self.settings(given).override(
+            redact=rules.get("builtin") if isinstance(rules, dict) else None,
             name=given.name or f"{(name or 'run').removesuffix('-fork')}-fork",
             agent=given.agent or agent,
             task=given.task or task,
@@ -101,4 +104,5 @@ class Replay:
 def in_words(error: BaseException | None) -> str | None:
     if error is None:
         return None
-    return f"{type(error).__name__}: {error}".removesuffix(": ").partition("\n")[0][:300]
+    words = Redactor.from_environment().text(f"{type(error).__name__}: {error}")
+    return words.removesuffix(": ").partition("\n")[0][:300]

@@ -103,8 +103,8 @@ class GovernedRecorder(Recorder):
             self._stop(
                 "unpriced",
                 f"a cost cap is set, but {unpriced} has no known price. Give one, in USD per "
-                f"million tokens, in the store's prices.json or the file that REFLIGHT_PRICES names: "
-                f'{{"{unpriced}": {{"input": 1.0, "output": 4.0}}}}',
+                "million tokens, in the store's prices.json or the file that REFLIGHT_PRICES "
+                f'names: {{"{unpriced}": {{"input": 1.0, "output": 4.0}}}}',
             )
 
     def _count(self, call: Call, answer: list[Delivery]) -> None:

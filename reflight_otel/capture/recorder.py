@@ -36,7 +36,9 @@ class Recorder:
             parent, self._pid = self._run, os.getpid()
             roster = None if parent.ending else parent.child_of or parent.roster
             identity = parent.identity if roster else Identity.new()
-            self._run = Run(identity, parent.sink, parent.describe, child_of=roster)
+            self._run = Run(
+                identity, parent.sink, parent.describe, parent.redactor, child_of=roster
+            )
         return self._run
 
     def _run_for(self, call: Call) -> Run:
@@ -44,7 +46,7 @@ class Recorder:
         if run.ending and not (call.within and run in Run.open):
             # A task has outlived its run. Its calls are a new one, which ends when nothing can
             # reach this policy any more, or with the process.
-            run = self._run = Run(Identity.new(), run.sink, run.describe)
+            run = self._run = Run(Identity.new(), run.sink, run.describe, run.redactor)
             weakref.finalize(self, _end_late_run, run, self._pid).atexit = False
         return run
 

@@ -28,6 +28,8 @@ class Report:
     governed: bool = False
     """The governor killed it."""
     draws: str = ""
+    secrets: list[str] = field(default_factory=list)
+    """Short salted hashes, by which the launcher finds a child's secrets in its output."""
     backends: str = ""
     """Where the part's spans were sent, for the root to follow them."""
     notes: list[str] = field(default_factory=list)

@@ -13,6 +13,7 @@ from reflight_otel.capture.draws import DrawLog
 from reflight_otel.capture.identity import Identity, new_id
 from reflight_otel.capture.part import Part
 from reflight_otel.capture.policy import Ended
+from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.capture.roster import Report, Roster
 from reflight_otel.capture.serial import serially
 from reflight_otel.schemas import attributes as attr
@@ -54,12 +55,14 @@ class Run:
         identity: Identity,
         sink: Sink,
         describe: Callable[[], Attributes],
+        redactor: Redactor,
         *,
         child_of: Roster | None = None,
     ) -> None:
         self.identity = identity
         self.sink = sink
         self.describe = describe
+        self.redactor = redactor
         self.child_of = child_of
         self.roster: Roster | None = None
         self.draws = DrawLog()
@@ -88,12 +91,17 @@ class Run:
             if self.child_of and not self.child_of.join(name):
                 self.identity, self.child_of = Identity.new(), None
             name = name if self.child_of else attr.ROOT_PART
-            part = self._part = Part(self.identity, name, self.sink, self._start_ns)
+            part = self._part = Part(self.identity, name, self.sink, self._start_ns, self.redactor)
             Run.open[self] = None
             part.guarded(lambda: part.open(self._description()))
             for message in list(self._notes):
                 faults.say_once(message)
         return self._part
+
+    def use(self, redactor: Redactor) -> None:
+        self.redactor = redactor
+        if self._part:
+            self._part.redactor = redactor
 
     def _description(self) -> Attributes:
         described = self.describe()
@@ -136,6 +144,8 @@ class Run:
     def _take_in(self, report: Report) -> None:
         self._notes.update(dict.fromkeys(report.notes))
         self.draws.take_in(report.draws.encode())
+        stdout = self.ending.stdout if self.ending else None
+        self.redactor.recognise(report.secrets, self.identity.run_id, stdout)
         self.broken |= report.broken or (report.has_part and not report.link)
         if report.backends and isinstance(self.sink, Exporting):
             self.sink.follow(report.backends)
@@ -180,10 +190,11 @@ class Run:
             link=part.chain.last if part else None,
             broken=bool(part and (self.broken or part.broken)),
             main=self.main,
-            error=self._outcome().error.decode(),
-            final_text=self.final_text,
+            error=self.redactor.value(error).decode() if (error := self._outcome().error) else "",
+            final_text=self.final_text and self.redactor.text(self.final_text),
             governed=self.forced is not None,
-            notes=list(self._notes),
+            notes=list(map(self.redactor.text, self._notes)),
+            secrets=self.redactor.fingerprints(self.identity.run_id) if part or self.main else [],
             draws=self.draws.drain().decode(),
             backends=self.sink.backends() if part and isinstance(self.sink, Exporting) else "",
         )

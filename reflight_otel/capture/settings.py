@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -33,13 +35,15 @@ class Settings:
     draw_secrets: bool = False
     """Whether `secrets` and `os.urandom` are too."""
     governor: Governor = _NO_LIMITS
+    redact: tuple[Any, ...] = ()
+    """Rules beyond the built-in one for credentials. Only strings reach another process."""
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
         values = {}
         for field in fields(cls):
             variable = _variable(field.name)
-            parse = _PARSERS.get(type(field.default))
+            parse = _parse_rules if field.name == "redact" else _PARSERS.get(type(field.default))
             if parse and (text := environment.get(variable, "").strip()):
                 values[field.name] = parse(variable, text)
         limits = {
@@ -70,7 +74,8 @@ class Settings:
         changes: dict[str, Any] = {"governor": replace(self.governor, **limits)}
         for name, value in given.items():
             if isinstance(present := getattr(self, name), tuple):
-                more = [value] if isinstance(value, str) else value or ()
+                is_one = isinstance(value, str | re.Pattern) or callable(value)
+                more = [value] if is_one else value or ()
                 changes[name] = tuple(dict.fromkeys((*present, *more)))
             elif value is not None:
                 changes[name] = value
@@ -116,6 +121,15 @@ def parse_list(variable: str, text: str) -> tuple[str, ...]:
         except ValueError as error:
             raise ReflightError(f"{variable} is not a valid JSON array: {error}") from None
     return tuple(text.replace(",", " ").split())
+
+
+def _parse_rules(_variable: str, text: str) -> tuple[str, ...]:
+    """One rule, which may hold any character; or a JSON array of them."""
+    with suppress(ValueError):
+        rules = json.loads(text)
+        if isinstance(rules, list) and rules and all(isinstance(rule, str) for rule in rules):
+            return tuple(rules)
+    return (text,)
 
 
 def _parse_dollars(variable: str, text: str) -> float:

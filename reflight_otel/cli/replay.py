@@ -13,7 +13,13 @@ from reflight_otel.api.store import load_recording
 from reflight_otel.capture.settings import Settings
 from reflight_otel.cli.options import json_option, store_option
 from reflight_otel.cli.replayed import report_replayed
-from reflight_otel.cli.run_options import agent_option, allow_options, match_option, volatile_option
+from reflight_otel.cli.run_options import (
+    agent_option,
+    allow_options,
+    match_option,
+    redact_option,
+    volatile_option,
+)
 from reflight_otel.replay.options import Options
 from reflight_otel.schemas.layout import Layout
 
@@ -25,6 +31,7 @@ from reflight_otel.schemas.layout import Layout
 @click.option("--step", is_flag=True, help="Pause before each call, in a small debugger.")
 @allow_options
 @volatile_option
+@redact_option
 @agent_option
 @json_option
 @store_option
@@ -34,6 +41,7 @@ def command(
     command: tuple[str, ...],
     agent: str | None,
     volatile: tuple[str, ...],
+    redact: tuple[str, ...],
     step: bool,
     as_json: bool,
     **given: Any,
@@ -53,7 +61,7 @@ def command(
             recording,
             program,
             replace(options, step=pause_at),
-            settings=Settings.from_environment().override(volatile=volatile),
+            settings=Settings.from_environment().override(volatile=volatile, redact=redact),
             echo_to=2 if as_json else 1,
         )
         if (pause_at := replayed.restart_at) is None:

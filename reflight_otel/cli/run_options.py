@@ -31,6 +31,10 @@ volatile_option = _many(
     "--volatile", "volatile", "FIELD", "Ignore a request field in matching, as metadata.request_id."
 )
 
+redact_option = _many(
+    "--redact", "redact", "RULE", "Also mask `pii`, or what this regular expression matches."
+)
+
 recording_options = _together(
     click.option("--name", help="The run's name. [default: the script's]"),
     click.option("--task", help="What the agent was asked to do."),
@@ -44,6 +48,7 @@ recording_options = _together(
     _many("--http", "http", "HOST", "Also record HTTP traffic to this host."),
     _many("--header", "headers", "NAME", "Also keep this response header."),
     volatile_option,
+    redact_option,
     click.option(
         "--draws/--no-draws",
         default=None,

@@ -1,12 +1,13 @@
 """The policy that serves the start of a recording, then goes live, and records all of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from reflight_otel.capture.flow import Flow
 from reflight_otel.capture.lanes import Lane
 from reflight_otel.capture.policy import Call, Drawn, DrawSite, Ended, Escape, Ticket
 from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.redaction.rules import Rule
 from reflight_otel.capture.relay import Relay
 from reflight_otel.replay import explain
 from reflight_otel.replay.edits import edited
@@ -46,6 +47,10 @@ class Fork:
     @property
     def serving(self) -> bool:
         return not self._board.live
+
+    def use_rules(self, given: Iterable[Rule]) -> None:
+        self._replayer.use_rules(given)
+        self.recorder.run.use(self._replayer.matcher.redactor)
 
     def _cut(self, step: int) -> None:
         """Nothing from this step on is served, or waited for."""

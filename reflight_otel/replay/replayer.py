@@ -1,7 +1,7 @@
 """The policy that answers every call from a recording, and stops at anything else."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import NoReturn
 
@@ -9,6 +9,8 @@ from reflight_otel.capture import escapes
 from reflight_otel.capture.flow import Flow
 from reflight_otel.capture.lanes import Lane
 from reflight_otel.capture.policy import Call, Drawn, DrawSite, Ended, Escape, Ticket
+from reflight_otel.capture.redaction.redactor import Redactor, for_replay
+from reflight_otel.capture.redaction.rules import Rule
 from reflight_otel.capture.settings import Settings
 from reflight_otel.capture.usercode import calling_site
 from reflight_otel.replay import explain
@@ -22,9 +24,16 @@ from reflight_otel.replay.tickets import RunLive, Served
 from reflight_otel.replay.timeline import Timeline
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Capture, Kind
-from reflight_otel.schemas.errors import GovernorKill
+from reflight_otel.schemas.errors import GovernorKill, ReplayRefused
+from reflight_otel.schemas.span import Recording
 
 _BY_FUNCTION = (Capture.DECORATOR, Capture.NAMED, Capture.DISCOVERED)
+
+
+def redactor_for(recording: Recording, given: Iterable[Rule]) -> Redactor:
+    """Raises `ReplayRefused` if the run was recorded with a rule that is not given."""
+    settings = recording.root.json(attr.RUN_SETTINGS, {}) if recording.root else {}
+    return for_replay(settings.get("redact"), given)
 
 
 class Replayer:
@@ -41,6 +50,8 @@ class Replayer:
         """Called each time a divergence is raised."""
         self.on_step: Callable[[Recorded, Call], None] | None = None
         self._draws = Draws(index.recording)
+        self._lacks_rules: str | None = None
+        self.use_rules(settings.redact)
         self._logged: set[tuple[str, str]] = set()
         self._functions = {
             call.name
@@ -48,9 +59,17 @@ class Replayer:
             if call.span.text(attr.TOOL_CAPTURE) in _BY_FUNCTION and not call.within
         }
 
+    def use_rules(self, given: Iterable[Rule]) -> None:
+        """A missing rule stops only the first call: a `recording()` block may yet give it."""
+        try:
+            self.matcher.redactor = redactor_for(self.index.recording, given)
+            self._lacks_rules = None
+        except ReplayRefused as refusal:
+            self._lacks_rules = str(refusal)
+
     def stop(self, divergence: Divergence) -> NoReturn:
         """Latch the divergence, since SDKs and agents swallow exceptions, and raise it."""
-        self.board.stop(asdict(divergence))
+        self.board.stop({**asdict(divergence), "reason": self._masked(divergence.reason)})
         self._raise_latched()
 
     def _raise_latched(self) -> NoReturn:
@@ -61,9 +80,15 @@ class Replayer:
     def check(self) -> None:
         if self.board.stopped:
             self._raise_latched()
+        if self._lacks_rules:
+            self.fail(self._lacks_rules)
+
+    def _masked(self, text: str) -> str:
+        return self.matcher.redactor.text(text)
 
     async def begin(self, call: Call, flow: Flow) -> Ticket:
         self.check()
+        call = self.matcher.masked(call)
         recorded = self.matcher.take(call)
         if recorded is None:
             return self._unmatched(call)
@@ -179,10 +204,10 @@ class Replayer:
     def _log_once(self, kind: str, text: str) -> None:
         if (kind, text) not in self._logged:
             self._logged.add((kind, text))
-            self.board.log(kind, text)
+            self.board.log(kind, self._masked(text))
 
     def fail(self, message: str) -> None:
         self.stop(Divergence(reason=message, site=calling_site()))
 
     def set_final_text(self, text: str) -> None:
-        self.board.log("final_text", text)
+        self.board.log("final_text", self._masked(text))
