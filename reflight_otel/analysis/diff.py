@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Final, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 from reflight_otel.analysis.alignment import Item, Pair, align
 from reflight_otel.analysis.contents import Content, Contents
@@ -48,6 +48,35 @@ class RunDiff:
     @property
     def same(self) -> bool:
         return self.first is None and not self.ending
+
+    def document(self) -> dict[str, Any]:
+        """For JSON. A step is its number here, and a side that lacks a field is left out."""
+        rows = [
+            {
+                "mark": row.mark,
+                "a": row.a and row.a.step,
+                "b": row.b and row.b.step,
+                "kind": step.kind,
+                "name": step.name,
+                "differences": list(map(_entry, row.differences)),
+            }
+            for row in self.rows
+            if (step := row.a or row.b)
+        ]
+        return {
+            "a": self.a.run_id,
+            "b": self.b.run_id,
+            "same": self.same,
+            "first_divergence": next((row for row in rows if row["mark"] != "="), None),
+            "rows": rows,
+            "ending": list(map(_entry, self.ending)),
+        }
+
+
+def _entry(difference: Difference) -> dict[str, Any]:
+    sides = {"before": difference.before, "after": difference.after}
+    held = {name: value for name, value in sides.items() if value is not ABSENT}
+    return {"path": difference.path, **held, "text": str(difference)}
 
 
 def diff_runs(a: Recording, b: Recording, prices: Prices | None = None) -> RunDiff:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
+from reflight_otel.api.adoption import adopt_traces
 from reflight_otel.api.columns import full_row
 from reflight_otel.api.notices import notify
 from reflight_otel.api.pricing import Pricing
@@ -65,6 +66,7 @@ class Fold:
             if self._pricing.has_changed(self._connection):
                 touched |= self._pricing.price_unknown_calls(self._connection)
             writes.add_spans(self._connection, rows, self._chunks)
+            touched |= adopt_traces(self._connection, rows, self._pricing)
             review(self._connection, writes.summarize(self._connection, touched, live))
             if self._size:
                 writes.write_offsets(self._connection, self._offsets)

@@ -22,7 +22,7 @@ def review(connection: Connection, run_ids: Collection[str]) -> None:
     """In the transaction that stores the runs. A run comes here again if it gains spans."""
     if run_ids:
         found = [finding for run in stored_runs(connection, run_ids) for finding in _findings(run)]
-        writes.set_rule_findings(connection, run_ids, found)
+        writes.set_findings(connection, run_ids, RULE_SOURCE, found)
 
 
 def _findings(run: Stored) -> tuple[Finding, ...]:

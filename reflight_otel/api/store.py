@@ -14,6 +14,7 @@ from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.run import Finding, Run, RunSummary, Severity, Step
 from reflight_otel.schemas.span import Recording, Span
 from reflight_otel.store import reads, writes
+from reflight_otel.store.cells import to_json
 from reflight_otel.store.database import transaction
 from reflight_otel.store.user_sql import Parameters, run_query
 
@@ -34,14 +35,16 @@ class Store:
         name: str | None = None,
         status: str | None = None,
         verdict: str | None = None,
+        label: str | None = None,
         since: datetime | None = None,
         limit: int | None = None,
     ) -> list[RunSummary]:
-        """Newest first. A `since` without a time zone is local time."""
+        """Newest first. `label` is a finding's label or fingerprint. A naive `since` is local."""
         conditions = [
             ("name = ?", name),
             ("status = ?", status),
             ("verdict = ?", verdict),
+            ("run_id IN (SELECT run_id FROM findings WHERE ? IN (label, fingerprint))", label),
             ("started_at >= ?", since and since.astimezone()),
         ]
         with reading(self._layout) as connection:
@@ -113,6 +116,17 @@ def sql_over(
     """As `Store.sql`, over views that hold this run alone. `layout` gives only the prices."""
     with reading_recording(recording, layout or Layout.find()) as connection:
         return run_query(connection, query, parameters).records()
+
+
+def labels_of(run_ids: Sequence[str], layout: Layout) -> dict[str, list[str]]:
+    """The labels of the runs that have findings."""
+    query = """
+        SELECT run_id, list_sort(list(DISTINCT label)) AS labels FROM findings
+        WHERE run_id IN (SELECT unnest(from_json(?::VARCHAR, '["VARCHAR"]'))) GROUP BY run_id
+    """
+    with reading(layout) as connection:
+        found = reads.rows(connection, query, [to_json(run_ids)])
+    return {row["run_id"]: row["labels"] for row in found}
 
 
 def _check_step(run: Run, step: int) -> None:

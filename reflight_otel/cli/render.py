@@ -15,6 +15,7 @@ from typing import Any, Final, NamedTuple
 import click
 from rich.cells import cell_len, set_cell_size
 
+from reflight_otel.schemas.reports import Spend
 from reflight_otel.schemas.run import RunSummary
 from reflight_otel.schemas.terminal import printable
 
@@ -62,6 +63,11 @@ def next_command(*words: str) -> str:
     directory = os.environ.get("REFLIGHT_DIR")
     is_usual = not directory or os.path.abspath(directory) == os.path.abspath(".reflight")
     return shlex.join(["reflight", *words, *([] if is_usual else ["--dir", str(directory)])])
+
+
+def suggest(*commands: Sequence[str]) -> None:
+    for position, words in enumerate(commands):
+        hint(("      " if position else "\nNext: ") + next_command(*words))
 
 
 def one_line(text: str) -> str:
@@ -119,7 +125,7 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.{2 if amount >= 1 or amount == 0 else 4 if amount >= 0.001 else 6}f}"
 
 
-def run_cost(run: RunSummary) -> str:
+def run_cost(run: RunSummary | Spend) -> str:
     if run.cost_usd is None and run.known_cost_usd:
         return f"{dollars(run.known_cost_usd)} + unknown"
     return dollars(run.cost_usd) if run.llm_calls else ""

@@ -1,12 +1,15 @@
 """`reflight runs`"""
 
+from collections.abc import Mapping, Sequence
+
 import click
 
-from reflight_otel.api.store import open_store
+from reflight_otel.api.store import labels_of, open_store
 from reflight_otel.cli import render
 from reflight_otel.cli.options import json_option, store_option
 from reflight_otel.cli.render import COLOURS, Cell
 from reflight_otel.schemas.attributes import RunStatus
+from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.run import RunSummary
 
 _SCREENFUL = 20
@@ -16,6 +19,7 @@ _SCREENFUL = 20
 @click.option("--name", help="Only runs of this name.")
 @click.option("--status", type=click.Choice([status.value for status in RunStatus]))
 @click.option("--verdict", type=click.Choice(["pass", "warn", "fail"]))
+@click.option("--label", help="Only runs with a finding of this label or fingerprint.")
 @click.option(
     "-n",
     "--limit",
@@ -26,30 +30,42 @@ _SCREENFUL = 20
 @json_option
 @store_option
 def command(
-    name: str | None, status: str | None, verdict: str | None, limit: int | None, as_json: bool
+    name: str | None,
+    status: str | None,
+    verdict: str | None,
+    label: str | None,
+    limit: int | None,
+    as_json: bool,
 ) -> None:
     """List recorded runs, newest first."""
     store = open_store()
     shown = (limit or None) if as_json or limit is not None else _SCREENFUL
-    found = store.runs(name=name, status=status, verdict=verdict, limit=shown and shown + 1)
+    found = store.runs(
+        name=name, status=status, verdict=verdict, label=label, limit=shown and shown + 1
+    )
     runs = found[:shown]
     if as_json:
         render.print_json(runs)
     elif runs:
-        print_runs(runs)
+        print_runs(runs, labels_of([run.run_id for run in runs], Layout.find()))
         if len(found) > len(runs):
             render.hint(f"These are the newest {len(runs):,}; --limit 0 lists all.")
         render.hint(f"Next: {render.next_command('show', runs[0].run_id[:8])}")
-    elif name or status or verdict:
+    elif name or status or verdict or label:
         render.hint(f"No run in {store.directory} matches.")
     else:
         render.hint(f"No runs in {store.directory} yet.")
         render.hint("Next: reflight demo, or reflight record -- python agent.py")
 
 
-def print_runs(runs: list[RunSummary]) -> None:
-    header = ("run", "name", "started", "status", "verdict", "llm", "tools", "cost", "time")
-    render.print_table(header, list(map(_cells, runs)), right={5, 6, 7, 8}, flexible={1})
+def print_runs(runs: list[RunSummary], labels: Mapping[str, Sequence[str]] | None = None) -> None:
+    header = ["run", "name", "started", "status", "verdict", "llm", "tools", "cost", "time"]
+    rows = list(map(_cells, runs))
+    if labels:
+        header.append("findings")
+        for run, row in zip(runs, rows, strict=True):
+            row.append(Cell(render.one_line(", ".join(labels.get(run.run_id, ())))))
+    render.print_table(header, rows, right={5, 6, 7, 8}, flexible={1, 9} if labels else {1})
 
 
 def _cells(run: RunSummary) -> list[Cell]:

@@ -43,10 +43,19 @@ def print_run(ref: str) -> Run:
 
 
 def _suggest(run: Run, ref: str) -> None:
-    if not run.steps:
-        return
     name = ref if os.path.isfile(ref) else run.run_id[:8]
-    failed = (step for step in run.steps if step.is_error or step.duration_ms is None)
-    step = next(failed, run.steps[-1]).step
-    render.hint(f"\nNext: {render.next_command('show', name, '--step', str(step))}")
-    render.hint(f"      {render.next_command('replay', name)}")
+    commands: list[tuple[str, ...]] = []
+    if run.steps:
+        commands.append(("show", name, "--step", str(_worst_step(run))))
+    if run.steps and run.replayable:
+        commands.append(("replay", name))
+        if run.verdict == "fail":
+            commands.append(("promote", name))
+    render.suggest(*commands)
+
+
+def _worst_step(run: Run) -> int:
+    worst_first = sorted(run.findings, key=lambda finding: finding.severity != "fail")
+    found = [finding.step for finding in worst_first if finding.step is not None]
+    failed = [step.step for step in run.steps if step.is_error or step.duration_ms is None]
+    return (found or failed or [run.steps[-1].step])[0]

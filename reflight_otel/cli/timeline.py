@@ -20,7 +20,15 @@ def print_timeline(run: Run) -> None:
     echo(styled(" · ".join(_facts(run)), "dim"))
     _print_field("task", run.task)
     _print_field("forked from", run.forked_from)
+    _print_field("imported from", run.source)
     echo()
+    for finding in run.findings:
+        where = "" if finding.step is None else f" at step {finding.step}"
+        detail = f": {finding.detail}" if finding.detail else ""
+        text = f"{finding.label}{where}{detail}"
+        _print_field(finding.severity, text, COLOURS.get(finding.severity))
+    if run.findings:
+        echo()
     if run.steps:
         rows = [_cells(run, step, depth) for step, depth in _nested(run.steps)]
         header = ("step", "at", "took", "tokens", "cost", "call")
@@ -52,10 +60,8 @@ def _endings(run: Run) -> Iterator[tuple[str, str, str | None]]:
         yield "error", run.error, "red"
     if run.status == RunStatus.INCOMPLETE:
         yield "incomplete", "a process died, or some of its calls could not be stored", "yellow"
-    for finding in run.findings:
-        where = "" if finding.step is None else f" at step {finding.step}"
-        detail = f": {finding.detail}" if finding.detail else ""
-        yield finding.severity, f"{finding.label}{where}{detail}", COLOURS.get(finding.severity)
+    if run.no_replay_reason:
+        yield "not replayable", run.no_replay_reason, "yellow"
     for note in run.notes:
         yield "note", note, "yellow"
 
@@ -92,8 +98,12 @@ def _cells(run: Run, step: Step, depth: int) -> list[Cell]:
         Cell("" if step.duration_ms is None else render.duration(step.duration_ms)),
         Cell(render.tokens(step.input_tokens, step.output_tokens) if is_billed else ""),
         Cell(render.dollars(step.cost_usd) if is_billed else ""),
-        Cell(indent + one_line(f"{_call(step)} {_answer(run, step)}"), colour),
+        Cell(indent + describe_step(run, step), colour),
     ]
+
+
+def describe_step(run: Run, step: Step) -> str:
+    return one_line(f"{_call(step)} {_answer(run, step)}")
 
 
 def _call(step: Step) -> str:

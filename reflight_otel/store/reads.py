@@ -1,6 +1,7 @@
 """Our own queries."""
 
 import difflib
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any, Final
@@ -88,7 +89,18 @@ def span_rows(connection: Connection, run_id: str, step: int | None = None) -> l
     only = "" if step is None else f"AND step = {step:d}"
     order = "kind IS DISTINCT FROM 'run', step NULLS FIRST, start_ns, span_id"
     query = f"SELECT {SPAN} FROM internal.spans WHERE run_id = ? {only} ORDER BY {order}"
-    return rows(connection, query, [run_id])
+    found = rows(connection, query, [run_id])
+    if found and step is None:
+        _add_evaluations(connection, run_id, found[0])
+    return found
+
+
+def _add_evaluations(connection: Connection, run_id: str, root: Row) -> None:
+    query = "SELECT name, time_ns, attributes FROM internal.evaluations WHERE run_id = ?"
+    if events := rows(connection, f"{query} ORDER BY time_ns, rowid", [run_id]):
+        rest = json.loads(root["rest"] or "{}")
+        added = [event | {"attributes": json.loads(event["attributes"])} for event in events]
+        root["rest"] = json.dumps(rest | {"events": [*rest.get("events", ()), *added]})
 
 
 def chunk_tables(connection: Connection, run_id: str) -> dict[str, dict[int, bytes]]:

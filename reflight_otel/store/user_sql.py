@@ -13,7 +13,7 @@ from reflight_otel.store.database import Connection
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 
-VIEWS: Final = ("runs", "llm_calls", "tool_calls", "payloads", "spans", "findings", "batches")
+VIEWS: Final = ("runs", "llm_calls", "tool_calls", "payloads", "spans", "findings")
 _EXPLAIN: Final = re.compile(r"\s*explain\s+(?:analy[sz]e\s+)?", re.IGNORECASE)
 
 

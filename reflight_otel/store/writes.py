@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
-from reflight_otel.schemas.run import RULE_SOURCE, Finding
+from reflight_otel.schemas.run import Finding
 from reflight_otel.store.cells import Row as Row
 from reflight_otel.store.cells import storable as storable
 from reflight_otel.store.cells import to_json as to_json
@@ -84,15 +84,27 @@ def add_findings(connection: Connection, findings: Sequence[Finding]) -> None:
     """)
 
 
-def set_rule_findings(
-    connection: Connection, run_ids: Collection[str], findings: Sequence[Finding]
+def set_findings(
+    connection: Connection, run_ids: Collection[str], source: str, findings: Sequence[Finding]
 ) -> None:
-    """In place of the rules' earlier findings on these runs. Those of other sources stay."""
-    stage_names(connection, "reviewed", run_ids)
-    query = "DELETE FROM internal.findings WHERE source = ? AND run_id IN (FROM reviewed)"
-    connection.execute(query, [RULE_SOURCE])
+    """In place of this source's earlier findings on these runs. Those of others stay."""
+    _forget(connection, "findings", run_ids, source)
     if findings:
         add_findings(connection, findings)
+
+
+def set_evaluations(
+    connection: Connection, run_ids: Collection[str], source: str, events: Sequence[Row]
+) -> None:
+    _forget(connection, "evaluations", run_ids, source)
+    _stage(connection, "evaluations", events)
+    connection.execute("INSERT INTO internal.evaluations FROM staged")
+
+
+def _forget(connection: Connection, table: str, run_ids: Collection[str], source: str) -> None:
+    stage_names(connection, "reviewed", run_ids)
+    query = f"DELETE FROM internal.{table} WHERE source = ? AND run_id IN (FROM reviewed)"
+    connection.execute(query, [storable(source)])
 
 
 def set_costs(connection: Connection, rows: Sequence[Row]) -> None:
@@ -118,6 +130,12 @@ def delete_runs(connection: Connection, run_ids: Collection[str]) -> set[str]:
             SELECT trace_id FROM internal.runs
             GROUP BY trace_id HAVING bool_and(run_id IN (FROM doomed)))
     """)
+    # A report quotes its runs' answers, so it goes with the last of them.
+    connection.execute("""
+        DELETE FROM internal.batches WHERE batch_id IN (
+            SELECT batch_id FROM internal.runs
+            GROUP BY batch_id HAVING bool_and(run_id IN (FROM doomed)))
+    """)
     for table in ("spans", "chunks", "findings", "evaluations", "runs"):
         connection.execute(f"DELETE FROM internal.{table} WHERE run_id IN (FROM doomed)")
     return writers
@@ -140,8 +158,12 @@ def stage_names(connection: Connection, table: str, names: Collection[str]) -> N
     )
 
 
-def insert(connection: Connection, table: str, rows: Sequence[Row]) -> None:
+def replace_rows(
+    connection: Connection, table: str, rows: Sequence[Row], key: Sequence[str]
+) -> None:
     _stage(connection, table, rows)
+    same = " AND ".join(f"old.{name} IS NOT DISTINCT FROM staged.{name}" for name in key)
+    connection.execute(f"DELETE FROM internal.{table} old USING staged WHERE {same}")
     connection.execute(f"INSERT INTO internal.{table} FROM staged")
 
 

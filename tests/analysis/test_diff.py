@@ -56,7 +56,9 @@ def test_choosing_another_of_the_same_ids_is_not_cosmetic():
     ],
 )
 def test_a_changed_argument_is_named(before, after, said):
-    diff = diff_runs(*(Agent().turn(("book", x)).turn(search("a")).answer() for x in (before, after)))
+    diff = diff_runs(
+        *(Agent().turn(("book", x)).turn(search("a")).answer() for x in (before, after))
+    )
     assert marks(diff) == "≈≈≈=="
     assert first(diff).startswith("answer.calls[0].arguments.")
     assert said in first(diff)

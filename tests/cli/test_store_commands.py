@@ -49,7 +49,10 @@ def test_runs_lists_recorded_text_as_text(refund):
 def test_show_is_a_timeline_with_calls_under_their_tool(refund):
     result = run_command("show", "last")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
-    assert lines[4:] == [
+    assert lines[3:] == [
+        "warn: tool_error at step 1: refund failed: ValueError: not a number",
+        "",
+        "step at took tokens cost call",
         "0 100 ms 50 ms 100→10 $0.000021 gpt-4o-mini → calls refund",
         '1 200 ms 50 ms refund(amount="5") ✗ ValueError: not a number',
         "3 400 ms 50 ms 100→10 unknown └ ours → Inner",
@@ -102,7 +105,7 @@ def test_rm_takes_the_bytes_out_of_the_folder_and_keeps_other_runs(refund):
     assert "Deleted 1 run" in run_command("rm", "secret").stdout
     assert not is_on_disk()
     assert layout.database.stat().st_size < size - 100_000
-    assert open_store().sql("from findings") == []
+    assert open_store().sql("from findings where label = 'leak'") == []
     assert load_recording("last", layout) == (refund, True)
 
 

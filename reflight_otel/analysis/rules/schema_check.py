@@ -52,7 +52,8 @@ def _validator(schema: str) -> Any:
     )
     checks = {"type": _type, "pattern": _pattern}
     # An empty registry retrieves nothing; the default one fetches a remote `$ref`.
-    return validators.extend(dialect, checks)(document, registry=Registry())
+    extend: Any = validators.extend
+    return extend(dialect, checks)(document, registry=Registry())
 
 
 def _type(validator: Any, types: Any, value: Any, schema: Any) -> Iterator[ValidationError]:

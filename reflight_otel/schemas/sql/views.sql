@@ -7,6 +7,11 @@ SELECT
     batch_id, timezone('UTC', make_timestamp(created_ns // 1000)) AS created_at, name, model, report
 FROM internal.batches;
 
+CREATE OR REPLACE VIEW evaluations AS
+SELECT
+    run_id, source, name, timezone('UTC', make_timestamp(time_ns // 1000)) AS created_at, attributes
+FROM internal.evaluations;
+
 CREATE OR REPLACE VIEW runs AS
 SELECT
     r.run_id, trace_id, name, agent, task, status,

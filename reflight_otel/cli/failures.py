@@ -1,0 +1,45 @@
+"""`reflight failures`"""
+
+from datetime import datetime
+
+import click
+
+from reflight_otel.api.reports import failures
+from reflight_otel.cli import render
+from reflight_otel.cli.options import json_option, store_option
+from reflight_otel.cli.render import COLOURS, Cell, one_line
+from reflight_otel.cli.scope_options import name_option, since_option
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.reports import Failure
+
+
+@click.command("failures")
+@since_option
+@name_option
+@json_option
+@store_option
+def command(since: datetime | None, name: str | None, as_json: bool) -> None:
+    """List recurring failures, each bug once, with the number of runs that it struck."""
+    layout = Layout.find()
+    found = failures(layout, since=since, name=name)
+    if as_json:
+        render.print_json(found)
+    elif found:
+        header = ("", "runs", "bug", "first seen", "last seen", "last run", "detail")
+        render.print_table(header, list(map(_cells, found)), right={1}, flexible={6})
+        worst = found[0]
+        render.suggest(("show", worst.run_ids[0][:8]), ("runs", "--label", worst.fingerprint))
+    else:
+        render.hint(f"No {'matching ' if since or name else ''}run in {layout.root} has a finding.")
+
+
+def _cells(failure: Failure) -> list[Cell]:
+    return [
+        Cell(one_line(failure.severity), COLOURS.get(failure.severity)),
+        Cell(f"{failure.count:,}"),
+        Cell(render.clip(one_line(failure.fingerprint), 60), "bold"),
+        Cell(render.local_time(failure.first_seen)[:-3]),
+        Cell(render.local_time(failure.last_seen)[:-3]),
+        Cell(one_line(failure.run_ids[0][:8])),
+        Cell(one_line(failure.detail)),
+    ]
