@@ -1,0 +1,34 @@
+-- Follows a WITH clause that defines `chosen`, the runs to count.
+, calls AS (
+    SELECT run_id, coalesce(model, request_model) AS model, start_ns // 86400000000000 AS day,
+        input_tokens, output_tokens, cost_usd,
+        -- As in summarize.sql.
+        coalesce(end_ns IS NULL OR http_status < 400 OR input_tokens IS NOT NULL, false) AS is_billed
+    FROM internal.spans WHERE kind = 'llm'
+), sums AS (
+    SELECT run_id, model, day, count(*) AS calls,
+        sum(input_tokens) AS given, sum(output_tokens) AS made, sum(cost_usd) AS paid,
+        bool_or(is_billed AND input_tokens IS NULL) AS lacks_given,
+        bool_or(is_billed AND output_tokens IS NULL) AS lacks_made,
+        count(*) FILTER (is_billed AND cost_usd IS NULL) AS unpriced
+    FROM calls GROUP BY run_id, model, day
+)
+SELECT
+    CASE
+        WHEN grouping(task) = 0 THEN 'task'
+        WHEN grouping(agent) = 0 THEN 'agent'
+        WHEN grouping(model) = 0 THEN 'model'
+        WHEN grouping(day) = 0 THEN 'day'
+        ELSE 'all'
+    END AS dimension,
+    coalesce(task, agent, model, (DATE '1970-01-01' + day::INTEGER)::VARCHAR) AS key,
+    count(DISTINCT run_id) AS runs,
+    coalesce(sum(calls), 0) AS llm_calls,
+    CASE WHEN NOT bool_or(lacks_given) THEN sum(given) END AS input_tokens,
+    CASE WHEN NOT bool_or(lacks_made) THEN sum(made) END AS output_tokens,
+    CASE WHEN sum(unpriced) = 0 THEN sum(paid) END AS cost_usd,
+    sum(paid) AS known_cost_usd,
+    coalesce(sum(unpriced), 0) AS unpriced_calls
+FROM sums JOIN (SELECT run_id, task, agent FROM chosen) USING (run_id)
+GROUP BY GROUPING SETS ((), task, agent, model, day)
+ORDER BY known_cost_usd DESC NULLS LAST, key
