@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, Sp
 
 from reflight_otel.api.fold import fold_in_child
 from reflight_otel.api.notices import notify
+from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.capture.scope import entered
 from reflight_otel.exporters import application
 from reflight_otel.exporters.journal import Journal
@@ -41,6 +42,7 @@ class DuckDBSpanExporter(SpanExporter):
         self._layout = Layout.find(directory)
         # Anything can be handed to an exporter, so nothing from one counts as recorded here.
         self._journal = Journal(self._layout, local=False)
+        self._redactor = Redactor.from_environment()
         self._folded_at = time.monotonic()
         self._has_written = self._has_complained = self._is_shut_down = False
         _journals.add(self._journal)
@@ -50,7 +52,8 @@ class DuckDBSpanExporter(SpanExporter):
             return SpanExportResult.FAILURE
         try:
             for span in filter(None, map(from_sdk, spans)):
-                self._journal.end(span)
+                # Ours were masked before they were sealed.
+                self._journal.end(span if span.run_id else self._redactor.mask_span(span))
                 self._has_written = True
         except OSError as error:
             if not self._has_complained:

@@ -1,0 +1,1 @@
+"""Tracing backends that a run can be pulled from, one file each."""

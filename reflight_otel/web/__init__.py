@@ -1,0 +1,1 @@
+"""What `reflight serve` serves."""
