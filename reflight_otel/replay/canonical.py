@@ -10,10 +10,15 @@ from urllib.parse import parse_qsl
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.span import Attributes
 
-# Ids that frameworks make up afresh on each run.
-_GENERATED_IDS = re.compile(
-    rb"\b(lc_)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(pyd_ai_)[0-9a-f]{32}\b"
+_UUID = rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# Ids and names that frameworks make up afresh on each run: the part to keep, and the random part.
+_GENERATED = (
+    (b"lc_", _UUID),
+    (b"lc_run--", _UUID),
+    (b"response_format_", rb"[0-9a-f]{4}"),
+    (b"pyd_ai_", rb"[0-9a-f]{32}"),
 )
+_GENERATED_IDS = re.compile(b"|".join(rb"\b(%b)%b\b" % row for row in _GENERATED))
 _BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
 _LONGEST_TEXT_PART = 1_000_000
 
@@ -38,7 +43,7 @@ def _parse(body: bytes, content_type: str) -> Any:
         return _parts(body, boundary[1].encode())
     try:
         # Not orjson, which rounds long integers, and so would match two different requests.
-        return json.loads(_GENERATED_IDS.sub(rb"\1\2", body))
+        return json.loads(_GENERATED_IDS.sub(lambda found: found[found.lastindex or 0], body))
     except (ValueError, RecursionError):
         pass
     if content_type.startswith("application/x-www-form-urlencoded"):
