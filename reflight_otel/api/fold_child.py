@@ -1,5 +1,6 @@
 """The short-lived process that folds for one that is recording."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -21,4 +22,5 @@ def main(root: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000)  # A batch is many small objects, with no cycles among them.
     main(sys.argv[1])

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
-from reflight_otel.api.adoption import adopt_traces
 from reflight_otel.api.columns import full_row
 from reflight_otel.api.notices import notify
 from reflight_otel.api.pricing import Pricing
@@ -12,7 +11,7 @@ from reflight_otel.exporters.journal_files import Segment, Writer
 from reflight_otel.exporters.line_reader import Line, NewerFormat, load, parse_line
 from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.errors import FormatError
-from reflight_otel.store import writes
+from reflight_otel.store import reads, writes
 from reflight_otel.store.cells import Row
 from reflight_otel.store.database import Connection, transaction
 from reflight_otel.store.writes import Offset
@@ -66,7 +65,11 @@ class Fold:
             if self._pricing.has_changed(self._connection):
                 touched |= self._pricing.price_unknown_calls(self._connection)
             writes.add_spans(self._connection, rows, self._chunks)
-            touched |= adopt_traces(self._connection, rows, self._pricing)
+            if rows and reads.any_other_spans(self._connection):
+                # The importers are slow to load, and most stores hold only our own spans.
+                from reflight_otel.api.adoption import adopt_traces
+
+                touched |= adopt_traces(self._connection, rows, self._pricing)
             review(self._connection, writes.summarize(self._connection, touched, live))
             if self._size:
                 writes.write_offsets(self._connection, self._offsets)

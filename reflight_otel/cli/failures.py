@@ -25,21 +25,22 @@ def command(since: datetime | None, name: str | None, as_json: bool) -> None:
     if as_json:
         render.print_json(found)
     elif found:
-        header = ("", "runs", "bug", "first seen", "last seen", "last run", "detail")
-        render.print_table(header, list(map(_cells, found)), right={1}, flexible={6})
+        header = ("", "runs", "first seen", "last seen", "last run", "bug")
+        rows = [row for failure in found for row in _rows(failure)]
+        render.print_table(header, rows, right={1}, flexible={5})
         worst = found[0]
         render.suggest(("show", worst.run_ids[0][:8]), ("runs", "--label", worst.fingerprint))
     else:
         render.hint(f"No {'matching ' if since or name else ''}run in {layout.root} has a finding.")
 
 
-def _cells(failure: Failure) -> list[Cell]:
-    return [
+def _rows(failure: Failure) -> tuple[list[Cell], list[Cell]]:
+    cells = [
         Cell(one_line(failure.severity), COLOURS.get(failure.severity)),
         Cell(f"{failure.count:,}"),
-        Cell(render.clip(one_line(failure.fingerprint), 60), "bold"),
         Cell(render.local_time(failure.first_seen)[:-3]),
         Cell(render.local_time(failure.last_seen)[:-3]),
         Cell(one_line(failure.run_ids[0][:8])),
-        Cell(one_line(failure.detail)),
     ]
+    bug, detail = Cell(one_line(failure.fingerprint), "bold"), Cell(one_line(failure.detail), "dim")
+    return [*cells, bug], [*[Cell("")] * len(cells), detail]

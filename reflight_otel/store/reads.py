@@ -62,6 +62,11 @@ def any_running(connection: Connection) -> bool:
     return bool(rows(connection, "SELECT 1 FROM internal.runs WHERE status = 'running' LIMIT 1"))
 
 
+def any_other_spans(connection: Connection) -> bool:
+    """Whether another instrumentation's spans are stored."""
+    return bool(rows(connection, "SELECT 1 FROM internal.spans WHERE run_id IS NULL LIMIT 1"))
+
+
 def near_names(connection: Connection, ref: str) -> list[str]:
     query = """
         SELECT name FROM internal.runs WHERE name IS NOT NULL

@@ -11,7 +11,6 @@ from reflight_otel.schemas.span import Span
 from reflight_otel.schemas.values import class_name, read_plain, untag
 
 _BLOWOUT_TOKENS: Final = 20_000
-_ENDED_AS: Final = "reflight.run.ended_as"
 
 
 def bad_ending(run: Evidence) -> Iterator[Sighting]:
@@ -28,12 +27,12 @@ def bad_ending(run: Evidence) -> Iterator[Sighting]:
     if raised == "GovernorKill":
         rule = wire.string(wire.mapping(untag(error.get("state"))).get("rule"))
         yield Sighting("governor_kill", "fail", (rule,) if rule else (), step, said)
-    elif root.text(_ENDED_AS) == "max_turns_exceeded":
+    elif root.text(attr.RUN_ENDED_AS) == "max_turns_exceeded":
         yield Sighting("runaway", "fail", (), step, "the agent ran out of turns")
     elif status == RunStatus.KILLED:
         yield Sighting("killed", "fail", (), None, said or "a signal stopped the program")
     elif status == RunStatus.ERROR or raised:
-        cause = raised or root.text(_ENDED_AS) or root.text("error.type")
+        cause = raised or root.text(attr.RUN_ENDED_AS) or root.text("error.type")
         if not cause and (code := root.integer(attr.RUN_EXIT_STATUS)):
             cause = f"exit_{code}"
         where = step if last and last.is_error else None
@@ -45,7 +44,7 @@ def _last_words(root: Span) -> str:
         return clipped(str(read_plain(root.data(attr.ERROR))))
     if code := root.integer(attr.RUN_EXIT_STATUS):
         return f"the program exited with status {code}"
-    ended_as = root.text(_ENDED_AS)
+    ended_as = root.text(attr.RUN_ENDED_AS)
     return clipped(root.error or (f"the run ended as {ended_as}" if ended_as else ""))
 
 

@@ -17,7 +17,6 @@ _LONGEST_MATCHED: Final = 200
 _MOST_REPEATS: Final = 4
 _REPEATED_GROUP: Final = re.compile(r"\)[*+{]")
 _STANDARD: Final = Draft202012Validator.VALIDATORS
-_ON_CONTENT: Final = ("pattern", "enum", "const", "minLength", "maxLength")
 _MASK: Final = "redacted"
 
 
@@ -74,8 +73,8 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[
 
 def _named(error: ValidationError) -> Iterator[tuple[tuple[str, ...], Violation]]:
     keyword, value = str(error.validator or "forbidden"), error.instance
-    if keyword in _ON_CONTENT and isinstance(value, str) and _MASK in value.lower():
-        return
+    if isinstance(value, str) and _MASK in value.lower():
+        return  # The model sent something else, which redaction has masked.
     path = [str(key) for key in error.absolute_path if not isinstance(key, int)]
     problem = f"{error.json_path.removeprefix('$').lstrip('.')}: {error.message}".lstrip(": ")
     if keyword == "required":
