@@ -98,7 +98,7 @@ async def _connect(scope: Scope, name: str, open_real: Opener) -> AsyncIterator[
                 ticket.report(ended_without_credentials(error))
                 raise
             tag = tags.for_connection(name)
-            ticket.report(Ended(response=codec.encode({"tag": tag}).data))
+            ticket.report(Ended(response=codec.encode({"server": name, "tag": tag}).data))
         _connections[id(streams[1])] = Connection(tags, tag, stand_in)
         stack.callback(_connections.pop, id(streams[1]))
         yield streams
