@@ -75,11 +75,16 @@ class Part:
             if span.end_ns is None:
                 self._sink.start(self.chain.sign_start(span))
             else:
-                self._sink.end(self.chain.seal(span))
+                self._write_sealed(self.chain.seal(span))
         except OSError as error:
-            if span.end_ns is not None:
-                self.chain.lose_last()
             self._lost(error)
+
+    def _write_sealed(self, span: Span) -> None:
+        try:
+            self._sink.end(span)
+        except BaseException:
+            self.chain.lose_last()
+            raise
 
     def _attributes(self, kind: Kind, own: Attributes) -> dict[str, Value]:
         return {

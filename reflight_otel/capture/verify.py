@@ -102,9 +102,7 @@ class _Check:
     def _part(self, name: str, spans: list[Span]) -> str | None:
         """The part's last link, or None if it never sealed."""
         previous, expected, last = "", 0, None
-        for span in sorted(
-            spans, key=lambda s: (s.end_ns is None, s.integer(attr.SEAL_INDEX) or 0)
-        ):
+        for span in sorted(spans, key=lambda s: s.integer(attr.SEAL_INDEX) or 0):
             index = span.integer(attr.SEAL_INDEX)
             if span.end_ns is None and attr.SEAL_LINK not in span.attributes:
                 self._payloads(span, sealed=False)

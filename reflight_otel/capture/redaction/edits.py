@@ -16,21 +16,24 @@ class Edit(NamedTuple):
 _UNICODE = r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}"
 JSON_ESCAPE = re.compile(_UNICODE + r'|\\["\\/bfnrt]')
 ANY_ESCAPE = re.compile(
-    _UNICODE + r"""|\\["'\\/bfnrt]|\\x[0-9a-fA-F]{2}|%[2-7][0-9A-Fa-f]|%0[AD]"""
+    _UNICODE + r"""|\\["'\\/bfnrt]|\\x[0-9a-fA-F]{2}|%[2-7][0-9A-Fa-f]|%0[AD]|\x1b\[[\d;]*m"""
 )
-"""Those of JSON, of a Python repr and of a URL."""
+"""Those of JSON, of a Python repr and of a URL; and a terminal's colour, which parts two words."""
 _LETTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 def _character(match: re.Match[str]) -> str:
     escape = match[0]
+    if escape[0] == "\x1b":
+        return "\x1b"
     if len(escape) == 2:
         return _LETTERS.get(escape[1], escape[1])
     return str(json.loads(f'"{escape}"')) if escape[1] == "u" else chr(int(escape[-2:], 16))
 
 
 def unescaped(text: str, escapes: re.Pattern[str]) -> str:
-    return escapes.sub(_character, text) if "\\" in text or "%" in text else text
+    has_any = "\\" in text or "%" in text or "\x1b" in text
+    return escapes.sub(_character, text) if has_any else text
 
 
 def located(edits: Sequence[Edit], escaped: str, escapes: re.Pattern[str]) -> list[Edit]:

@@ -1,9 +1,10 @@
-"""The values of this process's secret-looking environment variables, whenever they were set."""
+"""The values of this process's secret-looking environment variables and flags, whenever set."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from reflight_otel.capture.redaction.shapes import SECRET
@@ -16,7 +17,9 @@ _ABOUT_A_SECRET = re.compile(
     r"(?i)_(file|path|dir|url|uri|endpoint|host|name|id|arn|sock|type|user(name)?|model|region)$"
     r"|(^|_)(public|publishable|cache|idempotency|partition)_key|^(pwd|gpg_key)$"
 )
-_NOT_RANDOM = re.compile(r"(?s)[~.]{0,2}(/[\w.-]+)*/[a-z_.-]+|\w+://.*|[\d.:TZ +-]{,25}")
+_NOT_RANDOM = re.compile(
+    r"(?s)[~.]{0,2}(/[\w.-]+)*/([a-z_.-]+|[\w.-]+\.[a-z]{2,4})|\w+://.*|[\d.:TZ +-]{,25}"
+)
 _WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{2,14}+|[A-Z]{2,14}+|[A-Za-z]?\d{1,4}+[a-z]?\b)[ _./:-]?)+")
 _SHORTEST = 12
 _MOST_REMEMBERED = 500
@@ -37,6 +40,16 @@ def is_secret_value(value: str) -> bool:
     return digits >= 3 or len(value) >= 32 or unpronounceable or not _WORDS.fullmatch(value)
 
 
+def in_command(words: Sequence[str]) -> Iterator[str]:
+    """The values of `--api-key X`, `--token=X` and `SOME_TOKEN=X`."""
+    for word, following in zip(words, (*words[1:], ""), strict=False):
+        name, equals, value = word.partition("=")
+        value = value if equals else following if name.startswith("--") else ""
+        is_name = re.fullmatch(r"[\w-]+", name) and is_secret_name(name.replace("-", "_"))
+        if is_name and not value.startswith("--") and is_secret_value(value):
+            yield value
+
+
 class _Known:
     """A value stays secret after its variable is deleted: the program may still hold it."""
 
@@ -49,6 +62,8 @@ class _Known:
         # Comparing the undecoded mapping takes a microsecond; decoding it takes a hundred.
         raw = getattr(os.environ, "_data", os.environ)
         if raw != self._seen:
+            if self._seen is None:
+                self.add(in_command(sys.orig_argv))
             seen = dict(raw)
             pairs = ((os.fsdecode(name), os.fsdecode(value)) for name, value in seen.items())
             found = (value.strip() for name, value in pairs if is_secret_name(name))
@@ -63,6 +78,11 @@ class _Known:
 
 _known = _Known()
 secret_values = _known.values
+
+
+def remember(values: Iterable[str]) -> None:
+    """Values that were seen in use as credentials, such as a request's API key."""
+    _known.add(value for value in values if value not in secret_values() and is_secret_value(value))
 
 
 def _digest(data: bytes, salt: str) -> str:

@@ -14,13 +14,15 @@ from reflight_otel.capture.redaction.rules import PII, Rule, customs_of
 from reflight_otel.capture.redaction.scan import Scan
 from reflight_otel.capture.redaction.values import mask_value
 from reflight_otel.capture.settings import Settings
+from reflight_otel.providers.wire import array, parse
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.errors import ReplayRefused
-from reflight_otel.schemas.payload import Payload, Splitter
+from reflight_otel.schemas.payload import Payload, Splitter, cut
 from reflight_otel.schemas.span import Attributes, Span, Value
 
 _BYTES_REMEMBERED = 32 * 2**20
+_LIKELY_AN_IMAGE = 100_000
 
 
 class Redactor:
@@ -31,14 +33,14 @@ class Redactor:
         self._pii = any(map(_is_pii, rules))
         self._customs = [each for rule in rules if not _is_pii(rule) for each in customs_of(rule)]
         self._plan: Plan | None = None
-        self._lock = threading.RLock()
+        self._splitting = threading.Lock()
         self._splitter = Splitter()
         self._pieces: dict[bytes, bytes] = {}
         self._remembered = 0
 
     @classmethod
     def from_environment(cls) -> "Redactor":
-        return cls(getattr(Settings.from_environment(), "redact", ()))
+        return cls(Settings.from_environment().redact)
 
     def description(self) -> dict[str, Any]:
         """What a replay must know of the rules. Empty for the default."""
@@ -69,6 +71,9 @@ class Redactor:
         return spans.mask_name(self._scan(), kind, name)
 
     def attributes(self, attributes: Attributes) -> dict[str, Value]:
+        if command := attributes.get(attr.RUN_COMMAND):
+            words = array(parse(str(command)))
+            environment.remember(environment.in_command(list(map(str, words))))
         return spans.mask_attributes(self._scan(), attributes)
 
     def payload(self, name: str, data: bytes) -> Payload:
@@ -85,16 +90,25 @@ class Redactor:
             return Payload.of(
                 spans.mask_payload(self._scan(), kind, attr.REQUEST, body, attributes)
             )
-        with self._lock:
-            scan, pieces = self._scan(), self._splitter.split(body).pieces
-            if self._remembered > max(_BYTES_REMEMBERED, 4 * len(body)):
-                self._pieces, self._remembered = {}, 0
-            known = self._pieces
-            for piece in set(pieces).difference(known):
-                suspect = scan.plan.suspects_bytes(piece)
-                known[piece] = encoded(scan.json(decoded(piece))) if suspect else piece
-                self._remembered += len(piece)
-            return Payload(tuple(map(known.__getitem__, pieces)))
+        scan, pieces = self._scan(), self._split(body)
+        if self._remembered > max(_BYTES_REMEMBERED, 4 * len(body)):
+            self._pieces, self._remembered = {}, 0
+        known = self._pieces if scan.plan is self._plan else {}
+        for piece in set(pieces).difference(known):
+            suspect = len(piece) > _LIKELY_AN_IMAGE or scan.plan.suspects_bytes(piece)
+            masked = encoded(scan.json(decoded(piece))) if suspect else piece
+            known[piece] = piece if masked == piece else masked
+            self._remembered += len(piece)
+        return Payload(tuple(map(known.__getitem__, pieces)))
+
+    def _split(self, body: bytes) -> tuple[bytes, ...]:
+        # Never waits: after a fork, the thread that holds the lock may not exist.
+        if not self._splitting.acquire(blocking=False):
+            return tuple(cut(body))
+        try:
+            return self._splitter.split(body).pieces
+        finally:
+            self._splitting.release()
 
     def mask_span(self, span: Span) -> Span:
         """For a span from elsewhere, before it is sealed. A root also gets `description`."""

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from reflight_otel.capture.redaction import shapes
+from reflight_otel.capture.redaction.edits import ANY_ESCAPE, unescaped
 from reflight_otel.capture.redaction.shapes import Shape
 from reflight_otel.schemas.errors import ReflightError
 
@@ -115,7 +116,16 @@ def _occurrences(values: Sequence[str], text: str) -> Iterator[tuple[int, int]]:
             yield start, start + len(value)
 
 
-def credential_stages(values: Sequence[str]) -> tuple[Stage, ...]:
+def _fully_unescaped(value: str) -> str:
+    """A scan cannot tell a value's own backslashes from those that escape it."""
+    while (plain := unescaped(value, ANY_ESCAPE)) != value:
+        value = plain
+    return value
+
+
+@lru_cache(maxsize=8)
+def credential_stages(values: tuple[str, ...]) -> tuple[Stage, ...]:
+    values = tuple({*values, *map(_fully_unescaped, values)})
     return (
         Stage(partial(_occurrences, values), shapes.SECRET, literal=True, anywhere=True),
         Stage(partial(_shaped, shapes.CREDENTIALS), shapes.SECRET),

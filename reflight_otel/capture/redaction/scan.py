@@ -29,7 +29,10 @@ from reflight_otel.capture.scope import entered
 from reflight_otel.schemas.payload import shared_prefix
 
 STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
-_CARD_AS_NUMBER = re.compile(r'(?i)(?:card\w*|\bpan|\bcc\w*|number)"\s*:\s*(\d{14,16})(?=\s*[,}])')
+_CARD_AS_NUMBER = re.compile(r'"\s*:\s*(\d{14,16})(?=\s*[,}])')
+_KEY_OF_CARD = re.compile(r"(?i)(card\w*|\bpan|\bcc\w*|number)$")
+_BETWEEN_STRINGS = re.compile(r"(?:[\s\d{}\[\]:,.+eE\ufeff-]|true|false|null|NaN|Infinity)*+")
+_IMAGE = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}+=*")
 _OPENS_JSON = re.compile(r'\s*[\[{]\s*[\[{"]')
 _BASE64_RUN = re.compile(r"[A-Za-z0-9+/_-]*")
 _PROVIDER_ID = re.compile(r"(call|toolu|srvtoolu|msg|chatcmpl|resp|fc|rs)[_-][A-Za-z0-9]{20,}")
@@ -66,6 +69,8 @@ class Scan:
 
     def json(self, text: str) -> str:
         """JSON, or a piece of it that splits no string. Only what is masked changes."""
+        if not _BETWEEN_STRINGS.fullmatch(STRING.sub("", text)):
+            return self.text(text)
         text = STRING.sub(lambda token: self.token(token[0]), text)
         return (
             applied(self._counted(_card_numbers(text), text), [text])[0] if self.plan.pii else text
@@ -79,7 +84,9 @@ class Scan:
 
     def fragments(self, fragments: list[str]) -> list[str]:
         """Mask the text that these spell together, and keep their number."""
-        if not self.plan.suspects("".join(fragments)):
+        text = "".join(fragments)
+        is_image = not self.plan.reads_everything and _IMAGE.fullmatch(text)
+        if not (any(v in text for v in self.plan.values) if is_image else self.plan.suspects(text)):
             return fragments
         for _ in range(_ROUNDS):  # A mask can complete a match for an earlier stage.
             before = fragments
@@ -106,10 +113,8 @@ class Scan:
         if len(plain) == len(text):
             return self._matches(stage, text)
         edits = located(self._found(stage, plain, depth + 1), text, ANY_ESCAPE)
-        if stage.literal and not edits and (edits := self._matches(stage, text)):
-            # As in `CORP\nancy`, where what looks like an escape is none.
-            escapes = [match.span() for match in ANY_ESCAPE.finditer(text)]
-            return merged(_widened(edit, escapes) for edit in edits)
+        if stage.literal and (as_written := self._matches(stage, text)):
+            return merged([*edits, *_missed(as_written, edits, text)])
         return edits
 
     def _matches(self, stage: Stage, text: str) -> list[Edit]:
@@ -149,8 +154,12 @@ def _within_strings(editor: _Editor, text: str, cards: bool, depth: int = 0) -> 
 
 def _card_numbers(text: str) -> list[Edit]:
     """The one case where a JSON number is masked: its key says that it is a card's."""
-    found = (match for match in _CARD_AS_NUMBER.finditer(text) if shapes.is_card(match[1]))
-    return [Edit(*match.span(1), f'"{shapes.CARD}"') for match in found]
+    return [
+        Edit(*match.span(1), f'"{shapes.CARD}"')
+        for match in _CARD_AS_NUMBER.finditer(text)
+        if _KEY_OF_CARD.search(text, max(0, match.start() - 40), match.start())
+        and shapes.is_card(match[1])
+    ]
 
 
 def _widened(edit: Edit, spans: Sequence[tuple[int, int]]) -> Edit:
@@ -161,6 +170,16 @@ def _widened(edit: Edit, spans: Sequence[tuple[int, int]]) -> Edit:
         yield from spans[index - 1] if index and position < spans[index - 1][1] else (position,)
 
     return Edit(min(around(edit.start)), max(around(edit.end)), edit.text)
+
+
+def _missed(as_written: list[Edit], found: list[Edit], text: str) -> Iterator[Edit]:
+    """Matches such as the name in `CORP\\nancy`, where what looks like an escape is none."""
+    escapes = [match.span() for match in ANY_ESCAPE.finditer(text)]
+    for edit in as_written:
+        wide, after = _widened(edit, escapes), bisect_right(found, (edit.end, 0))
+        in_code = wide.start < edit.start and not text.startswith(tuple("bfnrt"), edit.start)
+        if not in_code and not (after and found[after - 1].end > edit.start):
+            yield wide
 
 
 def _is_chance(text: str, start: int, end: int) -> bool:

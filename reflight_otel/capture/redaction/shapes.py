@@ -1,6 +1,7 @@
 """What the built-in rules look for: one row for each shape."""
 
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -46,12 +47,19 @@ def _is_password(text: str) -> bool:
     return not re.fullmatch(r"(?i)[$<{%*].*|(your_?|my_?)?pass(word|wd)?|secret|pwd|x+", text)
 
 
+def _is_login(text: str) -> bool:
+    try:
+        return re.fullmatch(rb"[!-~]*:[ -~]*", b64decode(text)) is not None
+    except ValueError:
+        return False
+
+
 _ALONE = r"(?![A-Za-z0-9+])"
 CREDENTIALS = (
     _key("sk-", r"[\w-]{20,}"),  # OpenAI, Anthropic, OpenRouter, DeepSeek
     _key("AIza", r"[\w-]{30,}"),  # Google
     _key("ya29.", r"[\w-]{20,}(?:\.[\w-]{20,})*"),
-    Shape(("AKIA", "ASIA"), rf"(?<![A-Za-z0-9+])A[KS]IA[A-Z0-9]{{16}}{_ALONE}"),  # AWS
+    Shape(("AKIA", "ASIA"), rf"A[KS]IA(?<![A-Za-z0-9+]....)[A-Z0-9]{{16}}{_ALONE}"),  # AWS
     Shape(
         ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), r"gh(?<![A-Za-z0-9]gh)[pousr]_[A-Za-z0-9]{30,}"
     ),
@@ -71,8 +79,8 @@ CREDENTIALS = (
     _key("pypi-AgE", r"[\w-]{40,}"),
     Shape(("eyJ",), r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.eyJ[\w-]{4,}+\.[\w-]*"),  # JSON Web Tokens
     Shape(("earer", "EARER"), r"(?i:\bbearer) +([\w~+/.-]{15,}[\w~+/-]=*)", is_random),
-    Shape(("Basic",), r"(?i:authorization)\W{1,6}Basic +([A-Za-z0-9+/]{8,}=*)"),
-    Shape(("://",), r"""://[^\s/:@"']{0,128}:([^\s/?#@"']{1,256})@(?=[\w\[])""", _is_password),
+    Shape(("Basic",), r"Basic +([A-Za-z0-9+/]{8,}=*)", _is_login),
+    Shape(("@",), r"""://[^\s/:@"']{0,128}:([^\s/?#@"']{1,256})@(?=[\w\[])""", _is_password),
     Shape(
         ("PRIVATE KEY",),
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
@@ -98,7 +106,7 @@ def _is_phone(text: str) -> bool:
     return 9 <= len(re.sub(r"\D", "", text)) <= 15 and not re.fullmatch(r"\+\d+\.\d+", text)
 
 
-_START, _END = r"(?<![\w+])(?<!\w-)(?<!\d[.,])", r"(?![\w]|[.-]\d|-\w{4})"
+_START, _END = r"(?<![\w+])(?<!\w-)(?<!\d\.)", r"(?![\w]|[.-]\d|-\w{4})"
 _LETTER = r"A-Za-z0-9\u00c0-\u024f"
 EMAILS = (
     Shape(
@@ -125,8 +133,8 @@ PHONES = (
         _is_phone,
     ),
     Shape(
-        ("-", ".", "("),
+        ("-", ".", " "),
         rf"(?=[(\d]){_START}(?:1[ .-])?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d[ -]\d{{3}}-"
-        rf"|[2-9]\d\d\.\d{{3}}\.)\d{{4}}{_END}",
+        rf"|[2-9]\d\d\.\d{{3}}\.|(?<!\d )[2-9]\d\d \d{{3}} (?!\d{{4}} \d))\d{{4}}{_END}",
     ),
 )
