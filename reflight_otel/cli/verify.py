@@ -1,17 +1,21 @@
 """`reflight verify`"""
 
+import re
 import sys
 
 import click
 
 from reflight_otel.api.store import load_recording
 from reflight_otel.capture.seal import KEY_VARIABLE, key_from_environment
-from reflight_otel.capture.verify import State, verify
+from reflight_otel.capture.verify import State, Verification, verify
 from reflight_otel.cli import render
 from reflight_otel.cli.options import json_option, store_option
+from reflight_otel.schemas.errors import FormatError
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.terminal import printable
 
+# A file that starts as a recording and then has a line cut or taken out is damaged, not bad input.
+_TORN = re.compile(r"line (?!1:)\d+: (it is cut short|its request needs chunk)")
 _SIGNATURES = {
     "valid": "The signature is valid.",
     "unchecked": f"It is signed; set {KEY_VARIABLE} to check the signature.",
@@ -30,15 +34,25 @@ def command(ref: str, as_json: bool) -> None:
     REFLIGHT_HMAC_KEY set, the run must be signed with that key. Exits with 0 if the run is whole,
     and with 1 if it is incomplete, damaged or unsealed.
     """
-    recording, _ = load_recording(ref, Layout.find())
-    found = verify(recording, key_from_environment())
-    steps, whole = len(recording.calls), found.state == State.WHOLE
+    run_id, steps, found = _verified(ref)
+    whole = found.state == State.WHOLE
     if as_json:
-        head = {"run_id": recording.run_id, "ok": whole, "steps": steps}
+        head = {"run_id": run_id, "ok": whole, "steps": steps}
         render.print_json(head | render.plain(found))
     else:
         detail = found.problem or f"{steps:,} step{'s' * (steps != 1)}, as sealed"
         signature = "" if found.state == State.DAMAGED else _SIGNATURES[found.signature]
-        line = f"Run {recording.run_id[:8]} is {found.state}: {detail}. {signature}"
+        line = f"Run {run_id[:8] if run_id else ref} is {found.state}: {detail}. {signature}"
         render.echo(printable(line.strip()))
     sys.exit(0 if whole else 1)
+
+
+def _verified(ref: str) -> tuple[str | None, int | None, Verification]:
+    try:
+        recording, _ = load_recording(ref, Layout.find())
+    except FormatError as error:
+        if not (torn := _TORN.search(str(error))):
+            raise
+        problem = f"{error}{', so a span before it is missing' if 'chunk' in torn[1] else ''}"
+        return None, None, Verification(state=State.DAMAGED, problem=problem)
+    return recording.run_id, len(recording.calls), verify(recording, key_from_environment())

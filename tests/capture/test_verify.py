@@ -23,6 +23,7 @@ from reflight_otel.schemas.errors import ReplayRefused
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.schemas.span import Recording
 from reflight_otel.schemas.wire import from_wire, to_wire
+from tests.support.spans import RunBuilder
 
 
 class Spans(dict):
@@ -170,6 +171,18 @@ def test_the_command_exits_with_the_verdict(tmp_path):
     ]
     assert run(bare).exit_code == 1
     assert "is unsealed" in run(bare).output
+
+
+def test_a_file_with_a_line_cut_or_taken_out_is_damaged(tmp_path):
+    file = tmp_path / "run.reflight.jsonl"
+    write_recording(RunBuilder().converse(3).recording(), file)
+    lines = file.read_bytes().splitlines(keepends=True)
+    for kept, said in (([lines[0], *lines[2:]], "is missing"), ([lines[0], lines[1][:50]], "cut")):
+        file.write_bytes(b"".join(kept))
+        result = CliRunner().invoke(command, [str(file)])
+        assert result.exit_code == 1
+        assert "is damaged" in result.output
+        assert said in result.output.partition("line 2")[2]
 
 
 @given(st.lists(st.lists(st.sampled_from([b"a", b"b", b"ab"]), max_size=6), max_size=25))
