@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from reflight_otel.api import sinks
 from tests.support.project import Project
 from tests.support.server import ModelServer
 
@@ -28,6 +29,12 @@ def isolated_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("REFLIGHT_DEBUG", "1")
     for name, value in QUIET_LIBRARIES.items():
         monkeypatch.setenv(name, value)
+    yield
+    # Each test has a store of its own, and this process would go on to fold every one of them.
+    while sinks._sinks:
+        _, sink = sinks._sinks.popitem()
+        sink.exiting = True
+        sink.close(fold=False)
 
 
 @pytest.fixture

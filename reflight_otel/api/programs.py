@@ -50,7 +50,8 @@ def program_for(
         )
     if _MASK.search(shown := shlex.join(map(str, recorded))):
         raise ReplayRefused(
-            f"the recorded command has a masked word, so it cannot be run as it is: {shown}. {_REMEDY}"
+            f"the recorded command has a masked word, so it cannot be run as it is: {shown}. "
+            + _REMEDY
         )
     folder = root.text(attr.RUN_CWD)
     if folder and not os.path.isdir(folder):

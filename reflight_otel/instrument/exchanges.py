@@ -8,6 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from reflight_otel.capture.flow import Flow
 from reflight_otel.capture.policy import Delivery, Ended, Opened, Ticket
+from reflight_otel.capture.redaction.environment import remember
 from reflight_otel.capture.scope import Scope
 from reflight_otel.instrument import discovery, http_rules
 from reflight_otel.instrument.outcomes import shielded
@@ -17,6 +18,7 @@ from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind, Outcome
 from reflight_otel.schemas.span import Value
 
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _LAST_EVENT = b"data: [DONE]"
 
 
@@ -38,6 +40,8 @@ def target_of(scope: Scope, method: str, url: str, headers: Mapping[str, str]) -
     except ValueError:
         return None
     if anyway or apis.could_be_model_call(method, parts.path):
+        # A key given in code has no variable and may have no known shape, yet servers echo it.
+        remember(headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
         return Target(method.upper(), parts, headers.get("content-type", ""), anyway)
     return None
 

@@ -17,11 +17,12 @@ _HOUSEKEEPERS = ("importlib", "tempfile", "multiprocessing", "reflight_otel.api"
 @cache
 def watch() -> None:
     """An audit hook costs a little on each audited event, so a recording process never has it."""
-    sys.addaudithook(_on_event)
+    watched, on_event = frozenset(_PATH_ARGUMENT), _on_event  # It outlives this module's globals.
+    sys.addaudithook(lambda event, args: on_event(event, args) if event in watched else None)
 
 
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _PATH_ARGUMENT or (event == "open" and not args[2] & _WRITING):
+    if event == "open" and not args[2] & _WRITING:
         return
     path, scope = args[_PATH_ARGUMENT[event]], current()
     if scope is None or isinstance(path, int) or os.fsdecode(path).startswith(("/dev/", "/proc/")):

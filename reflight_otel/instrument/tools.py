@@ -80,9 +80,9 @@ class _Invocation:
         if self._lossy:
             attributes[attr.TOOL_LOSSY] = types = ", ".join(self._lossy)
             self.scope.policy.note(
-                f"what tool {self.tool.name} gave back holds a value of type {types}, which cannot be rebuilt; "
-                "a replay will have only its text or its plain value. Prefer plain data, "
-                "a dataclass or a pydantic model."
+                f"what tool {self.tool.name} gave back holds a value of type {types}, which "
+                "cannot be rebuilt; a replay will have only its text or its plain value. "
+                "Prefer plain data, a dataclass or a pydantic model."
             )
         self.ticket.report(Ended(outcome, response, error, attributes))
 
