@@ -13,6 +13,14 @@ from reflight_otel.schemas.span import Span
 
 # Bare, as Python prints it, in a `traceparent`, or with the dashes of a UUID.
 _TRACE_ID: Final = re.compile(r"(?:0x|00-)?([0-9a-f]{16,32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?")
+_WRONG_SHAPE: Final = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 _HEADER: Final = re.compile(r"([\w-]+) *[:=] *([ -~]*)", re.ASCII)
 
 
@@ -32,7 +40,7 @@ def fetch_trace(
             spans = backend.fetch(client, trace_id, project)
         except FormatError as error:
             raise FormatError(f"cannot read the trace from {client.name}: {error}") from None
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        except _WRONG_SHAPE:
             raise client.misunderstood() from None
     # An older server ignores a filter that it does not know.
     if spans := [span for span in spans if span.trace_id == trace_id]:

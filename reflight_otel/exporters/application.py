@@ -79,11 +79,16 @@ def exporters_in(holder: Any, depth: int = _SEARCH_DEPTH) -> Iterator[Any]:
         yield from exporters_in(item, depth - 1)
 
 
-def target_of(exporter: Any) -> Target | None:
-    """Where one of the SDK's OTLP exporters sends."""
+def targets_of(processor: Any) -> list[Target]:
+    """Where it sends by the SDK's OTLP exporters."""
+    found = filter(None, map(_target_of, exporters_in(processor)))
+    return list({target.address: target for target in found}.values())
+
+
+def _target_of(exporter: Any) -> Target | None:
     modules = " ".join(kind.__module__ for kind in type(exporter).__mro__)
     endpoint = getattr(exporter, "_endpoint", None)
-    if "opentelemetry.exporter.otlp" not in modules or not isinstance(endpoint, str):
+    if "opentelemetry.exporter.otlp.proto" not in modules or not isinstance(endpoint, str):
         return None
     grpc = ".grpc" in modules
     if grpc:

@@ -60,7 +60,7 @@ def plan(provider: Any, layout: Layout, *, is_shut_down: bool) -> Route:
     all_plain = all(map(application.is_plain, processors))
     shared: list[Target] = []
     for processor in list(processors):
-        for target in filter(None, map(application.target_of, application.exporters_in(processor))):
+        for target in application.targets_of(processor):
             shared.append(target)
             if own and own.address == target.address:
                 if all_plain and dict(own.headers) == dict(target.headers):
