@@ -195,3 +195,10 @@ def test_the_store_agrees_with_the_pure_function():
 def test_any_recording_can_be_judged(recording):
     run = run_of(recording)
     assert (run.status, len(run.steps)) == ("completed", len(recording.calls))
+
+
+def test_a_run_that_trips_a_rule_is_stored_and_does_not_pass(monkeypatch):
+    monkeypatch.delenv("REFLIGHT_DEBUG")
+    monkeypatch.setattr("reflight_otel.analysis.findings.RULES", [lambda run: 1 / 0])
+    run = stored(turns(A).answer())
+    assert (run.verdict, [finding.label for finding in run.findings]) == ("warn", ["unchecked"])

@@ -177,7 +177,7 @@ def test_naming_the_database_for_its_folder_is_explained(layout):
 
 def test_a_body_that_trips_a_reader_is_still_stored(layout, monkeypatch, capsys):
     monkeypatch.delenv("REFLIGHT_DEBUG")
-    monkeypatch.setattr("reflight_otel.api.columns.response_of", lambda span: 1 / 0)
+    monkeypatch.setattr("reflight_otel.analysis.readings.response_of", lambda span: 1 / 0)
     assert statuses() == WHOLE
     assert all(call.data("response") for call in load_recording("new", layout)[0].calls)
     assert "could not interpret" in capsys.readouterr().err
