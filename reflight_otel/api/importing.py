@@ -1,6 +1,5 @@
 """Brings runs from elsewhere into the store."""
 
-import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from reflight_otel.api.folding import Fold
 from reflight_otel.api.lookup import stored_recording
 from reflight_otel.api.pricing import Pricing
 from reflight_otel.capture.redaction.redactor import Redactor
+from reflight_otel.capture.seal import key_from_environment
 from reflight_otel.capture.verify import Verification, verify
 from reflight_otel.exporters.journal import Journal
 from reflight_otel.exporters.journal_files import find_writers
@@ -136,8 +136,7 @@ def _key(span: Span) -> tuple[str, str]:
 
 def _verify(recording: Recording) -> Verification:
     is_converted = recording.root is not None and attr.RUN_SOURCE in recording.root.attributes
-    key = None if is_converted else os.environ.get("REFLIGHT_HMAC_KEY")
-    return verify(recording, key.encode() if key else None)
+    return verify(recording, None if is_converted else key_from_environment())
 
 
 def _store(plans: Sequence[_Plan], others: Sequence[Span], layout: Layout) -> None:

@@ -11,7 +11,7 @@ from reflight_otel.providers.wire import Document, mapping, objects, string
 
 def stream_of(message: Document, text_chunks: Sequence[str]) -> list[bytes]:
     """The text comes in the given pieces, where those add up to it."""
-    ending = {name: message.get(name) for name in ("stop_reason", "stop_sequence")}
+    ending = {key: message[key] for key in ("stop_reason", "stop_sequence") if key in message}
     opening = {**message, "content": [], **dict.fromkeys(ending)}
     events: list[Document] = [{"type": "message_start", "message": opening}]
     pieces = list(reversed(text_chunks))

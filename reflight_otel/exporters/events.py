@@ -127,7 +127,9 @@ def _end(recording: Recording) -> Iterator[Event]:
     yield _event(
         "run_end",
         root.end_ns,
-        status=root.text(attr.RUN_STATUS) or RunStatus.COMPLETED.value,
+        status=root.text(attr.RUN_ENDED_AS)
+        or root.text(attr.RUN_STATUS)
+        or RunStatus.COMPLETED.value,
         final_text=stated.text if stated else last_text,
         input_tokens=sum(answer.usage.input_tokens or 0 for answer in answers),
         output_tokens=sum(answer.usage.output_tokens or 0 for answer in answers),

@@ -20,6 +20,7 @@ RATE_LIMITS: Final = "rate_limits"
 """The key, in the root's `reflight.source_fields`, of each rate-limit event's information."""
 _NO_REPLAY: Final = "a Claude Code transcript does not hold the requests that were sent"
 _OF_THE_RESULT: Final = ("subtype", "num_turns", "duration_api_ms", "total_cost_usd")
+_ENDINGS: Final = {"success": "", "error_max_turns": "max_turns_exceeded"}
 _NOT_A_MODEL: Final = "<synthetic>"
 """What Claude Code names as the model of a message that it wrote itself."""
 
@@ -138,11 +139,12 @@ class ClaudeCodeReader:
             **self._about,
             attr.RUN_STATUS: (status if result else RunStatus.INCOMPLETE).value,
             attr.RUN_NO_REPLAY: _NO_REPLAY,
+            attr.RUN_ENDED_AS: _ENDINGS.get(subtype, subtype),
             attr.RUN_NOTES: json.dumps(_notes(self.rate_limits)) if self.rate_limits else "",
             attr.SOURCE_FIELDS: wire.dumps({**kept, RATE_LIMITS: self.rate_limits}),
         }
         payloads = {attr.FINAL_TEXT: wire.encodable(text).encode()} if text else {}
-        error = (text or "error" if subtype == "success" else subtype) if failed else None
+        error = (text or subtype) if failed else None
         # An open root lets the whole transcript complete the run later.
         end_ns = max(self._now_ns, self._start_ns + _duration_ns(stated)) if result else None
         return [*spans, self._conversion.root(attributes, payloads, end_ns, error)]

@@ -120,8 +120,16 @@ class Conversion:
         }
 
     def _finished(self, span: Span, payloads: Mapping[str, bytes]) -> Span:
+        theirs = {
+            name: self._redactor.value(text.encode()).decode()
+            if name == attr.SOURCE_FIELDS
+            else self._redactor.text(text)
+            for name in (attr.SOURCE_FIELDS, attr.RUN_ENDED_AS)
+            if (text := span.text(name))
+        }
         span = replace(
             span,
+            attributes={**span.attributes, **theirs},
             error=span.error and wire.encodable(span.error),
             payloads={name: Payload.of(data) for name, data in payloads.items()},
         )

@@ -24,6 +24,7 @@ from reflight_otel.schemas.messages import ModelRequest, ModelResponse, ToolResu
 from reflight_otel.schemas.span import Recording, Span, Value
 
 SOURCE: Final = "otel"
+_MOST_NOTES: Final = 5
 _CONTENT: Final = (semconv.INPUT, semconv.OUTPUT, semconv.SYSTEM, semconv.TOOLS)
 
 
@@ -144,8 +145,18 @@ def _root(conversion: Conversion, trace: Mapping[str, Seen], drafts: Sequence[Dr
         attr.RUN_TASK: next((m.text for m in reversed(messages) if m.role == "user"), ""),
         attr.RUN_STATUS: status.value,
         attr.RUN_NO_REPLAY: _why_no_replay(drafts),
+        attr.RUN_NOTES: json.dumps(notes) if (notes := list(_cuts(drafts))[:_MOST_NOTES]) else "",
     }
     return conversion.root(attributes, {}, max(seen.end_ns for seen in by_start), top.error)
+
+
+def _cuts(drafts: Sequence[Draft]) -> Iterator[str]:
+    """A length limit leaves no mark, but it does leave JSON unfinished."""
+    for step, draft in enumerate(drafts):
+        for name in _CONTENT:
+            text = str(draft.attributes.get(name, ""))
+            if text.startswith("[{") and parsed(text) is text:
+                yield f"{name} of step {step} was cut short, at {len(text):,} characters"
 
 
 def _why_no_replay(drafts: Sequence[Draft]) -> str:

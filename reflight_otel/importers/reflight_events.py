@@ -73,8 +73,7 @@ def _run(events: list[Event], file_name: str, run_name: str) -> Sequence[Span]:
         if len(runs) == 1 and _text(events_of(runs[0])) == _text(events):
             return runs[0].spans
     # The seal of a first pass stands for the content, and holds nothing of what was masked.
-    *_, root = draft = _convert(events, "", "")
-    run_id = derived_id(draft[-2].attributes if len(draft) > 1 else None, root.attributes)
+    run_id = derived_id(_convert(events, "", "")[-1].attributes[attr.SEAL_LINK])
     return _convert(events, run_id, run_name)
 
 
@@ -97,13 +96,14 @@ def _convert(events: Sequence[Event], run_id: str, name: str) -> list[Span]:
     start, end, error = last.get("run_start", {}), last.get("run_end"), last.get("error")
     gap = next(_gaps(events), None)
     notes = [note for note in (gap, next(_edits(events), None)) if note]
-    status, problem = _outcome(end, error)
+    status, ended_as = _status(end, error)
     kept = [event for event in events if event["type"] not in _FIELDS]
     attributes = {
         attr.RUN_NAME: name,
         attr.RUN_AGENT: wire.string(start.get("agent")) or "",
         attr.RUN_TASK: wire.string(start.get("task")) or "",
         attr.RUN_STATUS: (RunStatus.INCOMPLETE if gap else status).value,
+        attr.RUN_ENDED_AS: ended_as,
         attr.RUN_NO_REPLAY: gap or "",
         attr.RUN_NOTES: json.dumps(notes) if notes else "",
         attr.SOURCE_FIELDS: body({"events": kept}).decode(),
@@ -115,18 +115,16 @@ def _convert(events: Sequence[Event], run_id: str, name: str) -> list[Span]:
         payloads[attr.ERROR] = exception(str(error.get("error_type")), str(error.get("message")))
     if draws := [row for event in kept if event["type"] == "entropy" for row in _draws(event)]:
         payloads[attr.DRAWS] = body(draws)
+    problem = ended_as if status in (RunStatus.ERROR, RunStatus.KILLED) else None
     return [*spans, conversion.root(attributes, payloads, _time_ns(events[-1]), problem)]
 
 
-def _outcome(end: Event | None, error: Event | None) -> tuple[RunStatus, str | None]:
-    """Reflight's status is any string, such as `max_turns_exceeded`. It becomes the error."""
-    raised = error and f"{error.get('error_type')}: {error.get('message')}"
+def _status(end: Event | None, error: Event | None) -> tuple[RunStatus, str]:
+    """Reflight's status is any string. One that is not ours stands for an error, and is kept."""
     if end is None:
-        return RunStatus.ERROR if error else RunStatus.INCOMPLETE, raised or None
+        return RunStatus.ERROR if error else RunStatus.INCOMPLETE, ""
     stated = str(end.get("status", RunStatus.COMPLETED))
-    if stated not in _STATUSES:
-        return RunStatus.ERROR, raised or stated
-    return RunStatus(stated), None if stated == RunStatus.COMPLETED else raised or None
+    return (RunStatus(stated), "") if stated in _STATUSES else (RunStatus.ERROR, stated)
 
 
 def _gaps(events: Sequence[Event]) -> Iterator[str]:
