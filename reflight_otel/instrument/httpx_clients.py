@@ -12,8 +12,9 @@ from reflight_otel.capture.flow import ASYNC, BLOCKING, END, Flow, run_blocking
 from reflight_otel.capture.policy import Ended, Opened, cannot_serve
 from reflight_otel.capture.scope import Scope, current, entered
 from reflight_otel.instrument import exchanges
+from reflight_otel.instrument.error_text import ended_without_credentials
 from reflight_otel.instrument.exchanges import Exchange
-from reflight_otel.instrument.outcomes import ended_by, raise_if_error
+from reflight_otel.instrument.outcomes import raise_if_error
 from reflight_otel.instrument.patching import on_import, patch, wrap
 
 
@@ -81,7 +82,7 @@ class _Proxy:
             with entered(None):
                 response = await flow.result(send(request))
         except BaseException as error:
-            exchange.report(ended_by(error))
+            exchange.report(ended_without_credentials(error))
             raise
         exchange.opened(response.status_code, response.headers.multi_items())
         if hasattr(response, "_content"):  # A mock transport's reply arrives already read.
@@ -149,7 +150,7 @@ class _LiveBody(_Body):
                 self._pieces = iter(self._stream) if flow.blocks else aiter(self._stream)
             piece = await flow.next(self._pieces)
         except BaseException as error:
-            self._exchange.report(ended_by(error))
+            self._exchange.report(ended_without_credentials(error))
             raise
         if self._decoder:
             self._keep_decoded(piece)
@@ -166,7 +167,7 @@ class _LiveBody(_Body):
             for data in filter(None, [decoded] if isinstance(decoded, bytes) else decoded):
                 self._exchange.report(data)
         except Exception as error:  # The agent's own decoder is about to raise the same.
-            self._exchange.report(ended_by(error))
+            self._exchange.report(ended_without_credentials(error))
 
     async def close(self, flow: Flow) -> None:
         await super().close(flow)

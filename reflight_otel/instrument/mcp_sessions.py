@@ -25,7 +25,7 @@ from reflight_otel.instrument.mcp_calls import (
 from reflight_otel.instrument.mcp_servers import Tags
 from reflight_otel.instrument.mcp_transports import connection_of, renew_early_transport
 from reflight_otel.instrument.outcomes import shielded
-from reflight_otel.instrument.tools import ToolCall, _Invocation
+from reflight_otel.instrument.tools import Invocation, ToolCall
 from reflight_otel.schemas.attributes import Kind
 
 Write: TypeAlias = Callable[[str, Any, dict[str, Any]], Awaitable[Any]]
@@ -186,7 +186,7 @@ async def _begin(
         return Ticket(), scope
     arguments = {**arguments, **{f"${key}": value for key, value in request.items()}, **server}
     tool = ToolCall(name=name, arguments=arguments, capture="mcp")
-    invocation = await _Invocation.begin(scope, tool, ASYNC)
+    invocation = await Invocation.begin(scope, tool, ASYNC)
     return invocation.ticket, invocation.inside
 
 

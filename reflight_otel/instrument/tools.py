@@ -40,7 +40,7 @@ def scope_for_tool(name: str) -> Scope | None:
     return scope if scope and scope.tool != name else None
 
 
-class _Invocation:
+class Invocation:
     def __init__(self, scope: Scope, tool: ToolCall, ticket: Ticket) -> None:
         self.scope = scope
         self.tool = tool
@@ -49,7 +49,7 @@ class _Invocation:
         self._lossy: dict[str, None] = {}
 
     @classmethod
-    async def begin(cls, scope: Scope, tool: ToolCall, flow: Flow) -> "_Invocation":
+    async def begin(cls, scope: Scope, tool: ToolCall, flow: Flow) -> "Invocation":
         call_id = tool.call_id
         if not tool.claimed:
             with shielded(scope):
@@ -97,7 +97,7 @@ class _Invocation:
 
 async def run_tool(scope: Scope, tool: ToolCall, body: Callable[[], Any], flow: Flow) -> Any:
     """Run `body`, or give what it gave when it was recorded. Drive this with the same flow."""
-    call = await _Invocation.begin(scope, tool, flow)
+    call = await Invocation.begin(scope, tool, flow)
     if call.ticket.served:
         ended = await call.next(flow)
         if not isinstance(ended, Ended):
@@ -120,7 +120,7 @@ async def run_tool(scope: Scope, tool: ToolCall, body: Callable[[], Any], flow: 
 class _Items:
     """A generator tool, one step at a time. Between steps the caller is outside the tool."""
 
-    def __init__(self, call: _Invocation, body: Callable[[], Any], flow: Flow) -> None:
+    def __init__(self, call: Invocation, body: Callable[[], Any], flow: Flow) -> None:
         self._call = call
         self._flow = flow
         self._body = body
@@ -178,7 +178,7 @@ class _Items:
 def run_generator_tool(
     scope: Scope, tool: ToolCall, body: Callable[[], Any]
 ) -> Generator[Any, Any, Any]:
-    items = _Items(run_blocking(_Invocation.begin(scope, tool, BLOCKING)), body, BLOCKING)
+    items = _Items(run_blocking(Invocation.begin(scope, tool, BLOCKING)), body, BLOCKING)
     yielded, value = run_blocking(items.step("send", None))
     while yielded:
         try:
@@ -195,7 +195,7 @@ def run_generator_tool(
 async def run_async_generator_tool(
     scope: Scope, tool: ToolCall, body: Callable[[], Any]
 ) -> AsyncGenerator[Any, Any]:
-    items = _Items(await _Invocation.begin(scope, tool, ASYNC), body, ASYNC)
+    items = _Items(await Invocation.begin(scope, tool, ASYNC), body, ASYNC)
     yielded, value = await items.step("send", None)
     while yielded:
         try:
