@@ -152,6 +152,8 @@ class Outbox:
 
     def _work(self) -> None:
         with self._unobserved():
+            with suppress(Exception):  # Its imports, while the agent waits for its first answer.
+                self._destination.deliver([], self)
             more = True
             while more and self._time_left() > 0:
                 group, more = self._next_group()

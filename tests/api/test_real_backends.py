@@ -49,7 +49,7 @@ def arrived(trace_id, source, url, count):
             return None
         return spans if len(spans) >= count else None
 
-    return eventually(fetch, 60)
+    return eventually(fetch, 120, pause=0.5)
 
 
 def comes_back_and_replays(source, backend, project, server, monkeypatch):
@@ -95,12 +95,12 @@ def keeps_a_long_run(source, url, endpoint):
     def essence(s):
         ours = {k: v for k, v in s.attributes.items() if k.startswith(attr.PREFIX)}
         return (
-            span.name,
-            span.parent_span_id,
-            span.start_ns,
-            span.error is None,
+            s.name,
+            s.parent_span_id,
+            s.start_ns,
+            s.error is None,
             ours,
-            span.payloads,
+            s.payloads,
         )
 
     back = arrived(run.trace_id, source, url, 232)

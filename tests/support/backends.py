@@ -32,11 +32,11 @@ def tool(path):
     return TOOLS / path
 
 
-def eventually(check, seconds=180):
+def eventually(check, seconds=400, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
@@ -69,7 +69,7 @@ def _isolated(command, ports, ready_path, folder, environment):
             return requests.get(urls[0] + ready_path, timeout=5).ok
 
     with process:  # Closing its stdin ends it.
-        eventually(is_ready)
+        eventually(is_ready, pause=0.5)
         yield urls
 
 

@@ -29,12 +29,11 @@ class Client:
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             cause = str(error) or type(error).__name__
             raise ReflightError(f"cannot reach {self.name}: {cause}") from None
-        if reply.status_code == 404:
-            return None
         try:
-            return json.loads(body)
+            answer = json.loads(body)
         except (ValueError, RecursionError):
             raise self.misunderstood() from None
+        return None if reply.status_code == 404 else answer
 
     def pages(self, path: str, **query: str | int) -> Iterator[Any]:
         """The items of `data`, following `next_cursor`."""
@@ -69,8 +68,6 @@ class Client:
                 f"{answered}, pointing to {location}. Give the final address with --url; "
                 "if that is a login page, give credentials with --header."
             )
-        if reply.status_code == 404 and "json" not in reply.headers.get("content-type", ""):
-            raise self.misunderstood()
         if reply.is_error and reply.status_code != 404:
             excerpt = next(reply.iter_bytes(), b"")[:200].decode(errors="replace")
             raise ReflightError(" ".join(f"{answered} {excerpt}".split()))
