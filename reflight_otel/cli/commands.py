@@ -10,7 +10,7 @@ class Entry(NamedTuple):
 
 
 _RECORD, _LOOK, _KEEP = "Record and replay", "Look", "Keep house"
-_TEST, _MOVE = "Test", "Move runs"
+_TEST, _MEASURE, _MOVE = "Test", "Measure", "Move runs"
 
 COMMANDS = {
     "demo": Entry(_RECORD, "demo", "Record a failing agent, then replay it offline."),
@@ -23,11 +23,17 @@ COMMANDS = {
     "failures": Entry(_LOOK, "failures", "List recurring failures, each bug once."),
     "costs": Entry(_LOOK, "costs", "Show spend by task, agent, model and day."),
     "serve": Entry(_LOOK, "serve", "Open the timeline in a browser; receive OTLP."),
+    "export-static": Entry(_LOOK, "export_static", "Write the timeline as static pages."),
     "sql": Entry(_LOOK, "sql", "Query the store with read-only SQL."),
     "promote": Entry(_TEST, "promote", "Turn a run into a regression test."),
     "test": Entry(_TEST, "test", "Run case files without pytest."),
     "check": Entry(_TEST, "check", "Apply a case's assertions to stored runs."),
     "judge": Entry(_TEST, "judge", "Have a model judge runs, by several votes."),
+    "run": Entry(_MEASURE, "run", "Run a case many times, each in a fresh workspace."),
+    "compare": Entry(_MEASURE, "compare", "Run a case on several models, side by side."),
+    "report": Entry(_MEASURE, "report", "Show a past batch of runs again."),
+    "gate": Entry(_MEASURE, "gate", "Fail CI when reliability falls."),
+    "impact": Entry(_MEASURE, "impact", "Replay stored runs against today's code."),
     "pull": Entry(_MOVE, "pull", "Fetch a run from a tracing backend by its trace id."),
     "import": Entry(_MOVE, "import_", "Import recordings, traces and transcripts."),
     "export": Entry(_MOVE, "export", "Write runs to a file, or send them to a backend."),
