@@ -5,7 +5,7 @@ import click
 from reflight_otel.api.importing import import_spans
 from reflight_otel.api.pulling import fetch_trace
 from reflight_otel.cli import render
-from reflight_otel.cli.import_ import _as_json, _print, _why_no_replay
+from reflight_otel.cli.imported import imported_json, print_imported, why_no_replay
 from reflight_otel.cli.options import json_option, store_option
 from reflight_otel.importers.backends.table import BACKENDS
 from reflight_otel.schemas.layout import Layout
@@ -43,14 +43,14 @@ def command(
     spans = fetch_trace(trace_id, source, url=url, headers=headers, project=project)
     imported = import_spans(spans, Layout.find())
     if as_json:
-        render.print_json(list(map(_as_json, imported)))
+        render.print_json(list(map(imported_json, imported)))
     elif imported:
-        _print(imported)
+        print_imported(imported)
     if not imported:
         kept = render.count_of(len(spans), "span")
         query = render.next_command("sql", "from spans")
         render.hint(f"The trace has no model or tool call. Kept its {kept}; see {query}")
     elif any(item.state == "incomplete" for item in imported):
         render.hint("If the run is still going, or its spans are still on their way, pull again.")
-    elif run_id := next((item.run_id for item in imported if not _why_no_replay(item)), None):
+    elif run_id := next((item.run_id for item in imported if not why_no_replay(item)), None):
         render.hint(f"Next: {render.next_command('replay', run_id[:8])} -- CMD")

@@ -14,6 +14,8 @@ from reflight_otel.providers import wire
 from reflight_otel.providers.calls import response_of
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind, RunStatus
+from reflight_otel.schemas.errors import FormatError
+from reflight_otel.schemas.json_files import DEEPEST, is_too_deep
 from reflight_otel.schemas.span import Recording, Span
 from reflight_otel.schemas.values import read_plain
 
@@ -101,6 +103,8 @@ def _call(span: Span) -> Event | None:
         event = _event("state_snapshot", span.end_ns, label=span.text(attr.CALL), state=state)
     else:
         return None
+    if is_too_deep(event):
+        raise FormatError(f"span {span.span_id} is nested more than {DEEPEST} levels deep")
     hashed = HASHED[event["type"]]
     kept = {k: v for k, v in span.json(attr.SOURCE_FIELDS, {}).items() if k != "type"}
     return event | {f"{hashed}_hash": hash_of(event[hashed])} | kept

@@ -54,7 +54,7 @@ def load(data: bytes | str) -> Any:
 def parse_line(line: Any) -> Line:
     """Raises `FormatError` with a clause that says what is wrong; the caller says where."""
     if type(line) is not dict or type(line.get("format")) is not int:
-        raise FormatError('it is not a record line, which is a JSON object with a "format" number')
+        raise FormatError('it is not a record line, which is a JSON object with a "format" integer')
     if line["format"] > attr.FORMAT_VERSION:
         raise NewerFormat(
             f"it is in format {line['format']}, and this version reads up to "

@@ -15,7 +15,8 @@ from reflight_otel.schemas.json_files import Entry, broken, json_entries, read_f
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.schemas.span import Recording, Span
 
-MOST_PIECES = 200_000_000
+MOST_PIECES = 100_000_000
+MOST_BYTES = 64 * 2**30
 
 
 def recording_lines(recording: Recording) -> Iterator[bytes]:
@@ -54,7 +55,7 @@ def spans_in(entries: Iterable[Entry], name: str) -> tuple[Span, ...]:
     """A span's end takes the place of its start. `name` is what an error calls the file."""
     tables: dict[tuple[str | None, str], dict[int, bytes]] = defaultdict(dict)
     spans: dict[tuple[str, str], Span] = {}
-    pieces = 0
+    pieces = size = 0
     for place, line in entries:
         try:
             span, request = parse_line(line)
@@ -67,6 +68,8 @@ def spans_in(entries: Iterable[Entry], name: str) -> tuple[Span, ...]:
                 table.update((chunk_id, chunk.encode()) for chunk_id, chunk in request.chunks)
                 payloads = {attr.REQUEST: assemble(request.ranges, table), **span.payloads}
                 span = replace(span, payloads=payloads)
+                if (size := size + payloads[attr.REQUEST].size) > MOST_BYTES:
+                    raise FormatError(f"the requests so far exceed {MOST_BYTES / 2**30:g} GiB")
         except FormatError as error:
             raise broken(name, place, error) from None
         earlier = spans.get((span.trace_id, span.span_id))

@@ -49,6 +49,9 @@ def spans_from_document(document: Any) -> list[Span]:
     # A copy, without the halves of characters that length limits leave and protobuf refuses.
     document = wire.loads(wire.dumps(document).encode())
     for holder in _holders_of_ids(document):
+        codes = holder.get("kind"), wire.mapping(holder.get("status")).get("code")
+        if any(isinstance(code, bool) for code in codes):  # Protobuf would only print a warning.
+            raise FormatError("it is not valid OTLP: a span's kind or status code is a boolean")
         for key in _IDS:
             # OTLP's JSON has ids in hex, where protobuf's own has base64. Both are met.
             if isinstance(holder.get(key), str) and _HEX_ID.fullmatch(holder[key]):

@@ -42,7 +42,7 @@ def read_events(entries: Iterable[Entry], file_name: str, run_name: str) -> list
             raise broken(file_name, place, error) from None
         if not runs or (event["type"] == "run_start" and _has_start(runs[-1])):
             runs.append([])
-        runs[-1].append(event)
+        runs[-1].append(event | {"seq": int(event["seq"])})
     return [span for events in runs for span in _run(events, file_name, run_name)]
 
 
@@ -53,12 +53,14 @@ def _has_start(events: Sequence[Event]) -> bool:
 def _check(event: Any) -> None:
     if not is_event(event) or not isinstance(event["type"], str):
         raise FormatError('it is not an event, which is a JSON object with a "seq" and a "type"')
-    if type(event["seq"]) is not int or wire.count(event["seq"]) is None:
+    if wire.count(event["seq"]) is None:
         raise FormatError('"seq" must be a whole number')
     if event.get("schema", SCHEMA) != SCHEMA:
         raise FormatError(f'its "schema" is not {SCHEMA}, the only one that this version reads')
     if type(event.get("ts")) not in (int, float) or not 0 <= event["ts"] < _LATEST_SECONDS:
         raise FormatError('"ts" must be a number of seconds since 1970')
+    if event["type"] == "llm_call" and event.get("provider") not in (None, "anthropic", "openai"):
+        raise FormatError('"provider" must be "openai" or "anthropic"')
     for name, kind in _FIELDS.get(event["type"], {}).items():
         if name not in event or not isinstance(event[name], kind):
             raise FormatError(f'the {event["type"]} needs "{name}", {_JSON_TYPES[kind]}')
@@ -73,7 +75,8 @@ def _run(events: list[Event], file_name: str, run_name: str) -> Sequence[Span]:
         if len(runs) == 1 and _text(events_of(runs[0])) == _text(events):
             return runs[0].spans
     # The seal of a first pass stands for the content, and holds nothing of what was masked.
-    run_id = derived_id(_convert(events, "", "")[-1].attributes[attr.SEAL_LINK])
+    in_key_order = json.loads(_text(events))
+    run_id = derived_id(_convert(in_key_order, "", "")[-1].attributes[attr.SEAL_LINK])
     return _convert(events, run_id, run_name)
 
 

@@ -1,4 +1,4 @@
-"""Each parser, with what it promises for any bytes. `run.py` fuzzes them; the tests keep its finds."""
+"""Each parser, with what it promises for any bytes. `run.py` fuzzes them."""
 
 import dataclasses
 import datetime
@@ -64,7 +64,8 @@ def importers(data):
         verify(run)
         for span in run.spans:
             full_row(parse_line(load(encode_line(span))).span, None)
-        list(event_lines(run))
+        with suppress(FormatError):
+            list(event_lines(run))
         with suppress(FormatError):
             list(otlp_proto([run], None))
 

@@ -97,6 +97,7 @@ def test_a_broken_line_is_named_and_nothing_is_imported(tmp_path, kind, damage):
         (zstandard.compress(KINDS["events"])[:-20], "zstd data is cut short"),
         (KINDS["events"].decode().encode("cp1252"), "line 2 has the byte 0xe9"),
         (KINDS["events"].replace(b'"schema": 1', b'"schema": 2'), '"schema" is not 1'),
+        (KINDS["events"].replace(b'"openai"', b'"other"'), 'line 6: "provider" must be'),
         (b"PAR1 and no more", "cannot read"),
         (b"[" * 201 + b"]" * 201, "more than 200 levels"),
         (b"[" * 1_000_000, "more than 200 levels"),
@@ -116,10 +117,16 @@ def test_the_size_limit_holds_after_decompression(read, monkeypatch, pack):
         read(pack(KINDS["events"] + b" " * 2**21))
 
 
-def test_lines_cannot_name_chunks_without_end(read, monkeypatch):
-    monkeypatch.setattr(recording_file, "MOST_PIECES", 6)
-    with pytest.raises(FormatError, match="more than 6 chunks"):
+@pytest.mark.parametrize("limit", ["MOST_PIECES", "MOST_BYTES"])
+def test_lines_cannot_name_chunks_without_end(read, monkeypatch, limit):
+    monkeypatch.setattr(recording_file, limit, 6)
+    with pytest.raises(FormatError, match="the requests so far"):
         read(KINDS["recording"])
+
+
+def test_events_with_their_keys_sorted_are_the_same_run(read):
+    resorted = [json.loads(json.dumps(e, sort_keys=True)) for e in documents(KINDS["events"])]
+    assert read(lines_of(resorted))[0][0] == read(KINDS["events"])[0][0]
 
 
 def test_a_request_has_limits_of_its_own(monkeypatch):
