@@ -1,0 +1,90 @@
+"""Assertions on how a run ended."""
+
+from reflight_otel.harness.assertions.subject import CannotTell, Miss, Subject
+from reflight_otel.harness.typed_values import Bare, shown
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.difference import Difference
+
+
+def status(subject: Subject, equals: str) -> Miss | None:
+    run, root = subject.run, subject.recording.root
+    if equals in (run.status, root and root.text(attr.RUN_ENDED_AS)):
+        return None
+    return Miss(f"the status is {run.status}, not {equals}{why_it_ended(subject)}")
+
+
+def why_it_ended(subject: Subject) -> str:
+    run, root = subject.run, subject.recording.root
+    cause = run.error or (run.exit_status and f"exit status {run.exit_status}")
+    cause = cause or (root.text(attr.RUN_ENDED_AS) if root else None)
+    return f" ({cause})" if cause else ""
+
+
+def no_findings(subject: Subject, value: str | None = None) -> Miss | None:
+    """Only the rules' findings count: one that a check saved would keep that check failing."""
+    if value is None or Bare(value).switch:
+        found = [f for f in subject.run.findings if f.severity == "fail"]
+    else:
+        found = [f for f in subject.run.findings if f"{f.fingerprint}:".startswith(f"{value}:")]
+    return Miss("; ".join(f"{f.label}: {f.detail}" for f in found)) if found else None
+
+
+def max_cost_usd(subject: Subject, value: float) -> Miss | None:
+    run = subject.priced_run
+    if (cost := run.known_cost_usd or 0) > value + 1e-12:
+        return Miss(f"the run cost ${cost:.6g}, which is over ${value:g}")
+    if run.cost_usd is None and any(s.kind == "llm" and not s.is_error for s in run.steps):
+        raise CannotTell("the cost is unknown: a model has no price, or a call reported no usage")
+    return None
+
+
+def final_text_equals(subject: Subject, value: str) -> Miss | None:
+    return _equals("the final text", subject.run.final_text or "", value)
+
+
+def final_text_not_equals(subject: Subject, value: str) -> Miss | None:
+    if final_text_equals(subject, value):
+        return None
+    return Miss(f"the final text is the banned one: {shown(value)}")
+
+
+def final_text_contains(subject: Subject, value: str) -> Miss | None:
+    return contains("the final text", subject.run.final_text or "", value)
+
+
+def final_text_not_contains(subject: Subject, value: str) -> Miss | None:
+    if final_text_contains(subject, value):
+        return None
+    return Miss(f"the final text contains {shown(value)}: {shown(subject.run.final_text)}")
+
+
+def stdout_equals(subject: Subject, value: str) -> Miss | None:
+    return _equals("stdout", _stdout(subject), value)
+
+
+def stdout_contains(subject: Subject, value: str) -> Miss | None:
+    return contains("stdout", _stdout(subject), value)
+
+
+def _stdout(subject: Subject) -> str:
+    if subject.stdout is None:
+        raise CannotTell("the run has no stdout: only a command that reflight launches has one")
+    return subject.stdout
+
+
+def _lines(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def _equals(what: str, actual: str, expected: str) -> Miss | None:
+    """Final newlines do not count: `print` adds one, and so does YAML's `|`."""
+    actual, expected = _lines(actual).rstrip("\n"), _lines(expected).rstrip("\n")
+    if actual == expected:
+        return None
+    return Miss(f"{what} differs (expected → actual): {Difference('', expected, actual)}")
+
+
+def contains(what: str, actual: str, expected: str) -> Miss | None:
+    if _lines(expected) in _lines(actual) + "\n":
+        return None
+    return Miss(f"{what} does not contain {shown(expected)}; it is {shown(actual)}")

@@ -1,0 +1,65 @@
+"""What an assertion is given, and what it gives back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from reflight_otel.analysis.runs import run_of
+from reflight_otel.harness.world import World
+from reflight_otel.providers.prices import load_prices
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Capture, Kind
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.run import Run, Step
+from reflight_otel.schemas.span import Recording
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One run to judge."""
+
+    recording: Recording
+    world: World | None = None
+    """None when the workspace is gone, as it is for a stored run."""
+    project: Path = Path()
+    """Where the modules of `python` assertions are found."""
+    layout: Layout | None = None
+    """The store whose prices apply."""
+
+    @cached_property
+    def run(self) -> Run:
+        """Without looking up prices, which takes longer than most assertions."""
+        return run_of(self.recording)
+
+    @cached_property
+    def priced_run(self) -> Run:
+        return run_of(self.recording, load_prices(self.layout or Layout.find()))
+
+    @cached_property
+    def tool_calls(self) -> tuple[Step, ...]:
+        """A request of the model's that the program turned down is no call."""
+        return tuple(
+            step
+            for step, span in zip(self.run.steps, self.recording.calls, strict=True)
+            if step.kind == Kind.TOOL and span.text(attr.TOOL_CAPTURE) != Capture.NOT_RUN
+        )
+
+    @property
+    def stdout(self) -> str | None:
+        root = self.recording.root
+        if root is None or attr.STDOUT not in root.payloads:
+            return None
+        return root.data(attr.STDOUT).decode(errors="replace")
+
+
+class Miss(NamedTuple):
+    """Why an assertion does not hold."""
+
+    message: str
+    step: int | None = None
+    """The call that was wrong, if one was."""
+
+
+class CannotTell(Exception):
+    """The run does not hold what the assertion is about."""

@@ -1,0 +1,113 @@
+"""The types of assertion, and how one is read from a case file."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Final, Literal, NamedTuple
+
+from reflight_otel.harness.assertions import custom, effects, outcome, path
+from reflight_otel.harness.assertions.subject import Miss
+from reflight_otel.harness.case_yaml import Field
+
+Group = Literal["outcome", "path", "world", "custom"]
+Readers = Mapping[str, Callable[[Field], Any]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assertion:
+    type: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    label: str | None = None
+    """Names the finding that `check` saves."""
+    pinned: bool = False
+    """Its value was taken from a replay, and a refresh takes it again."""
+    place: str = ""
+    """The file and line."""
+
+    @property
+    def group(self) -> Group:
+        return TYPES[self.type].group
+
+
+class Type(NamedTuple):
+    group: Group
+    check: Callable[..., Miss | None]
+    required: Readers
+    optional: Readers = MappingProxyType({})
+
+
+def function_name(given: Field) -> str:
+    if not re.fullmatch(r"[\w./-]+:[\w.]+", name := given.word()):
+        raise given.error(f"{name!r} does not name a function; write module:function")
+    return name
+
+
+def _some_text(given: Field) -> str:
+    if not given.text():
+        raise given.error(f"{given.name} is empty, and every text contains that")
+    return given.text()
+
+
+def _arguments(given: Field) -> dict[str, Any]:
+    return {argument.name: argument.value() for _, argument in given.pairs()}
+
+
+def _dollars(given: Field) -> float:
+    return given.number("dollars, such as 0.50")
+
+
+_TEXT: Final = {"value": Field.text}
+_PART: Final = {"value": _some_text}
+_PATH: Final = {"path": Field.word}
+_QUERY: Final = {"query": Field.word, "equals": Field.value}
+_TOOL: Final = ({"name": Field.word}, {"arguments": _arguments})
+
+TYPES: Final = {
+    "status": Type("outcome", outcome.status, {"equals": Field.word}),
+    "no_findings": Type("outcome", outcome.no_findings, {}, {"value": Field.word}),
+    "final_text_equals": Type("outcome", outcome.final_text_equals, _TEXT),
+    "final_text_not_equals": Type("outcome", outcome.final_text_not_equals, _TEXT),
+    "final_text_contains": Type("outcome", outcome.final_text_contains, _PART),
+    "final_text_not_contains": Type("outcome", outcome.final_text_not_contains, _PART),
+    "stdout_equals": Type("outcome", outcome.stdout_equals, _TEXT),
+    "stdout_contains": Type("outcome", outcome.stdout_contains, _PART),
+    "max_cost_usd": Type("outcome", outcome.max_cost_usd, {"value": _dollars}),
+    "tool_called": Type("path", path.tool_called, *_TOOL),
+    "tool_not_called": Type("path", path.tool_not_called, *_TOOL),
+    "tool_sequence": Type("path", path.tool_sequence, {"names": Field.words}),
+    "file_exists": Type("world", effects.file_exists, _PATH),
+    "file_contains": Type("world", effects.file_contains, {**_PATH, **_PART}),
+    "command_succeeds": Type("world", effects.command_succeeds, {"command": Field.shell}),
+    "sqlite_query": Type("world", effects.sqlite_query, {**_PATH, **_QUERY}),
+    "sql": Type("custom", custom.sql, _QUERY),
+    "python": Type("custom", custom.python, {"function": function_name}),
+}
+# flightrec's names, and the two words for an expected value.
+TYPE_ALIASES: Final = {"output_contains": "final_text_contains"}
+KEY_ALIASES: Final = {"kind": "type", "text": "value", "value": "equals", "equals": "value"}
+_COMMON: Final = ("type", "label", "pinned")
+
+
+def read_assertion(item: Field) -> Assertion:
+    item = Field(item.path, "an assertion", item.node)
+    stated = (given for _, given in item.pairs() if given.name in ("type", "kind"))
+    if (named := next(stated, None)) is None:
+        every_key = (key for row in TYPES.values() for key in (*row.required, *row.optional))
+        item.fields(dict.fromkeys((*_COMMON, *every_key)), KEY_ALIASES)
+        raise item.error("an assertion needs a type, as in {type: tool_called, name: search}")
+    name = Field(item.path, "assertion type", named.node).choice([*TYPES, *TYPE_ALIASES])
+    name = TYPE_ALIASES.get(name, name)
+    row = TYPES[name]
+    readers = {**row.required, **row.optional}
+    given = Field(item.path, name, item.node).fields([*readers, *_COMMON], KEY_ALIASES)
+    given = {key: value for key, value in given.items() if key in row.required or not value.is_null}
+    if missing := [key for key in row.required if key not in given]:
+        raise item.error(f"{name} needs {' and '.join(missing)}")
+    return Assertion(
+        type=name,
+        arguments={key: read(given[key]) for key, read in readers.items() if key in given},
+        label=given["label"].word() if "label" in given else None,
+        pinned="pinned" in given and given["pinned"].switch(),
+        place=item.place,
+    )

@@ -1,0 +1,107 @@
+"""What a case means to a launcher: the program, its settings, and the recording to serve."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from reflight_otel.api import handover
+from reflight_otel.api.programs import Program, function_command, program_for
+from reflight_otel.capture.settings import Settings
+from reflight_otel.exporters.events import FILE_NAME
+from reflight_otel.exporters.recording_file import read_recording
+from reflight_otel.harness.cases import CLAUDE_CODE, RECORDING_SUFFIX, Case, Mode
+from reflight_otel.harness.world import search_path
+from reflight_otel.replay.options import Options
+from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.schemas.span import Recording
+
+PYTHON = re.compile(r"python3?")
+
+
+def command_of(
+    case: Case, project: Path, has_file: Callable[[str], bool], python: str = sys.executable
+) -> list[str]:
+    """`has_file` asks the workspace. A script that it lacks is taken from the project."""
+    if case.agent and case.agent != CLAUDE_CODE:
+        return [python, *function_command(case.agent)[1:]]
+    if not case.command:
+        raise ReflightError(
+            f"{case.path} does not say what to run. Add `command: [python, agent.py]`, "
+            "or `agent: module:function`."
+        )
+    words = [word.replace("{project}", str(project)) for word in case.command]
+    is_python = bool(PYTHON.fullmatch(words[0]))
+    for position, word in enumerate(words):
+        if word.endswith(".py") if is_python else position == 0 and os.sep in word:
+            if not has_file(word) and (script := home_of(case, project) / word).is_file():
+                words[position] = str(script)
+            break
+    return [python, *words[1:]] if is_python else words
+
+
+def home_of(case: Case, project: Path) -> Path:
+    """Where the agent's code is, and where it runs if it needs no workspace."""
+    return Path(os.path.normpath(project.absolute() / (case.cwd or "")))
+
+
+def program_of(case: Case, project: Path, folder: Path, recording: Recording | None) -> Program:
+    """To run on this machine, in `folder`."""
+    command = command_of(case, project.absolute(), lambda name: os.path.exists(folder / name))
+    environment = {"PATH": search_path(), "PWD": str(folder)}
+    if case.task is not None:
+        environment["REFLIGHT_TASK"] = case.task
+    elif recording:
+        agent = case.agent
+        environment |= program_for(
+            recording, () if agent else command, agent, local=False
+        ).environment
+    environment |= {k: v.replace("{project}", str(project.absolute())) for k, v in case.env.items()}
+    # The launcher's own entry must stay first, or the program would run unobserved.
+    folders = [handover.launch_environment({})["PYTHONPATH"], environment.get("PYTHONPATH")]
+    if folder != (home := home_of(case, project)):
+        folders.append(str(home))
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return Program(command, str(folder), environment)
+
+
+def options_of(case: Case) -> Options:
+    return Options(
+        match=case.match,
+        live_tools=case.mode == Mode.LIVE_TOOLS,
+        allow_tools=case.allow_tools,
+        allow_network=case.allow_network,
+        allow_subprocess=case.allow_subprocess,
+    )
+
+
+def settings_of(case: Case) -> Settings:
+    return Settings.from_environment().override(
+        name=case.name,
+        task=case.task,
+        tools=case.tools,
+        http=case.http,
+        volatile=case.volatile,
+        redact=case.redact,
+    )
+
+
+def recording_path(case: Case, project: Path) -> Path | None:
+    """Reflight wrote `source_run` relative to wherever it was started, so look in both places."""
+    if case.source_run is None:
+        return case.recording
+    folders = [base / case.source_run for base in (project, case.path.parent)]
+    return next((folder for folder in folders if folder.exists()), folders[0]) / FILE_NAME
+
+
+def recording_of(case: Case, project: Path) -> Recording | None:
+    if (path := recording_path(case, project)) is None:
+        return None
+    if not path.exists():
+        raise ReflightError(f"{case.path}: its recording, {path}, is missing")
+    if path.name.endswith(RECORDING_SUFFIX):
+        return read_recording(path)
+    from reflight_otel.importers.files import read_run  # Protobuf is slow to import.
+
+    return read_run(path / FILE_NAME if path.is_dir() else path)
