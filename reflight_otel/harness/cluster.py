@@ -1,0 +1,117 @@
+"""Pickled calls on a Dask cluster."""
+
+import logging
+import secrets
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import distributed
+
+from reflight_otel.harness import shared_folders
+from reflight_otel.harness.shared_folders import SharedFolder
+from reflight_otel.harness.workers import Worker, stop_all
+from reflight_otel.schemas.errors import ReflightError
+
+_dask: Any = distributed  # Most of it has no annotations.
+_CONNECT_S = 10
+_WITHOUT_WORKERS_S = 120
+_LOOK_EVERY_S = 0.5
+_of_thread = threading.local()
+
+
+class ClusterPool:
+    def __init__(self, address: str) -> None:
+        logging.getLogger("distributed").setLevel(logging.ERROR)
+        try:
+            self._client = _dask.Client(address, timeout=_CONNECT_S, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ReflightError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        self._address = address
+        self._archives: dict[str, Any] = {}
+        self._running: dict[int, Any] = {}
+
+    def room(self) -> int:
+        return max(1, self._threads())
+
+    def _threads(self) -> int:
+        try:
+            return int(sum(self._client.nthreads().values()))
+        except (OSError, RuntimeError) as error:
+            raise ReflightError(f"lost the Dask scheduler at {self._address}: {error}") from None
+
+    def share(self, folder: Path) -> SharedFolder:
+        shared, archive = shared_folders.pack(folder)
+        # A task, unlike scattered data, is made again when the worker that held it is lost.
+        self._archives[str(shared.digest)] = self._submit(bytes, archive)
+        return shared
+
+    def submit(self, number: int, call: bytes) -> None:
+        self._running[number] = self._submit(_on_worker, call, self._archives)
+
+    def _submit(self, function: Any, *arguments: Any) -> Any:
+        return self._client.submit(function, *arguments, key=f"reflight-{secrets.token_hex(16)}")
+
+    def take(self, *, wait: bool) -> tuple[int, bytes] | None:
+        staffed_at = time.monotonic()
+        while True:
+            for number, future in self._running.items():
+                if future.done() and (result := self._result(future)) is not None:
+                    del self._running[number]
+                    return number, result
+            if not wait:
+                return None
+            if self._any_finished() or self._threads():
+                staffed_at = time.monotonic()
+            elif time.monotonic() - staffed_at > _WITHOUT_WORKERS_S:
+                raise ReflightError(
+                    f"the Dask cluster at {self._address} has had no worker for "
+                    f"{_WITHOUT_WORKERS_S} s. Start one with: dask worker {self._address}"
+                )
+
+    def _any_finished(self) -> bool:
+        finished = threading.Event()
+        for future in self._running.values():
+            future.add_done_callback(lambda _: finished.set())
+        return finished.wait(_LOOK_EVERY_S)
+
+    def _result(self, future: Any) -> bytes | None:
+        try:
+            return bytes(future.result(timeout=_CONNECT_S))
+        except TimeoutError:  # Its worker was lost just now, and Dask is making the call again.
+            return None
+        except ReflightError:
+            raise
+        except Exception as error:
+            raise ReflightError(
+                f"the Dask cluster at {self._address} could not finish a run: {error!r}. "
+                "Its workers need the same version of reflight-otel as this process."
+            ) from None
+
+    def cancel(self) -> None:
+        running, self._running = self._running, {}
+        with suppress(OSError, RuntimeError):
+            self._client.cancel(list(running.values()))
+
+    def close(self) -> None:
+        self.cancel()
+        self._client.close()
+
+
+def _on_worker(call: bytes, archives: dict[str, bytes]) -> bytes:
+    """Dask cannot stop a thread, so each hands its calls to a process that can be stopped."""
+    host = _dask.get_worker()
+    task = host.state.tasks[host.get_current_task()]
+    copies = Path(host.local_directory, "reflight")
+    for digest, archive in archives.items():
+        shared_folders.unpack(copies, digest, archive)
+    worker = vars(_of_thread).pop("worker", None) or Worker({shared_folders.COPIES: str(copies)})
+    worker.send(call)
+    while task.state != "cancelled":
+        if worker.connection.poll(_LOOK_EVERY_S) and (result := worker.receive()) is not None:
+            _of_thread.worker = worker
+            return result
+    stop_all([worker])
+    raise _dask.Reschedule
