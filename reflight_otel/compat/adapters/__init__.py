@@ -1,0 +1,5 @@
+"""Puts a session under a framework."""
+
+from reflight_otel.compat.adapters import langchain
+
+__all__ = ["langchain"]
