@@ -11,7 +11,7 @@ from reflight_otel.api.folding import Fold
 from reflight_otel.api.lookup import stored_recording
 from reflight_otel.api.pricing import Pricing
 from reflight_otel.capture.redaction.redactor import Redactor
-from reflight_otel.capture.seal import key_from_environment
+from reflight_otel.capture.seal import KEY_VARIABLE, key_from_environment
 from reflight_otel.capture.verify import Verification, verify
 from reflight_otel.exporters.journal import Journal
 from reflight_otel.exporters.journal_files import find_writers
@@ -37,6 +37,8 @@ class Imported:
     state: str
     """Of the stored run: `whole`, `incomplete`, `damaged` or `unsealed`."""
     problem: str | None
+    no_replay: str | None
+    """Why a replay would be refused."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -203,5 +205,18 @@ def _report(plan: _Plan, run: RunSummary) -> Imported:
         action=plan.action,
         state=str(plan.verification.state),
         problem=plan.verification.problem,
+        no_replay=_why_no_replay(plan, run),
         notes=tuple(str(note) for note in (plan.note, *said) if note),
     )
+
+
+def _why_no_replay(plan: _Plan, run: RunSummary) -> str | None:
+    if plan.verification.state == _DAMAGED:
+        return plan.verification.problem
+    if (
+        not run.no_replay_reason
+        and key_from_environment()
+        and plan.verification.signature != "valid"
+    ):
+        return f"a converted run has no signature, and {KEY_VARIABLE} is set, which requires one"
+    return run.no_replay_reason

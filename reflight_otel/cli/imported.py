@@ -10,16 +10,11 @@ from reflight_otel.cli.render import Cell
 _HEADER = ("", "RUN", "NAME", "STATUS", "MODEL CALLS", "TOOLS", "TOKENS", "COST", "REPLAYS")
 
 
-def why_no_replay(item: Imported) -> str | None:
-    return item.problem if item.state == "damaged" else item.run.no_replay_reason
-
-
 def imported_json(item: Imported) -> dict[str, Any]:
-    reason = why_no_replay(item)
     return {
         **render.plain(item.run),
-        "replayable": reason is None,
-        "no_replay_reason": reason,
+        "replayable": item.no_replay is None,
+        "no_replay_reason": item.no_replay,
         "action": item.action,
         "state": item.state,
         "problem": item.problem,
@@ -33,7 +28,7 @@ def print_imported(imported: Sequence[Imported]) -> None:
         said = list(item.notes)
         if item.state == "damaged":
             said.append(f"damaged, and kept as it came: {item.problem}")
-        elif reason := why_no_replay(item):
+        elif reason := item.no_replay:
             said.append(f"does not replay: {reason}")
         for text in said:
             render.echo(render.one_line(f"{item.run_id[:8]}: {text}"))
@@ -51,5 +46,5 @@ def _row(item: Imported) -> list[Cell]:
         Cell(f"{run.tool_calls:,}"),
         Cell(render.tokens(run.input_tokens, run.output_tokens) if run.llm_calls else ""),
         Cell(render.run_cost(run)),
-        Cell("no" if why_no_replay(item) else "yes"),
+        Cell("no" if item.no_replay else "yes"),
     ]

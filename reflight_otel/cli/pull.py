@@ -5,7 +5,7 @@ import click
 from reflight_otel.api.importing import import_spans
 from reflight_otel.api.pulling import fetch_trace
 from reflight_otel.cli import render
-from reflight_otel.cli.imported import imported_json, print_imported, why_no_replay
+from reflight_otel.cli.imported import imported_json, print_imported
 from reflight_otel.cli.options import json_option, store_option
 from reflight_otel.importers.backends.table import BACKENDS
 from reflight_otel.schemas.layout import Layout
@@ -52,5 +52,5 @@ def command(
         render.hint(f"The trace has no model or tool call. Kept its {kept}; see {query}")
     elif any(item.state == "incomplete" for item in imported):
         render.hint("If the run is still going, or its spans are still on their way, pull again.")
-    elif run_id := next((item.run_id for item in imported if not why_no_replay(item)), None):
+    elif run_id := next((item.run_id for item in imported if not item.no_replay), None):
         render.hint(f"Next: {render.next_command('replay', run_id[:8])} -- CMD")

@@ -145,3 +145,12 @@ def test_a_key_is_masked_and_leaves_no_trace_in_ids_or_hashes(tmp_path):
 
     assert "Zq7x" not in exported("Zq7x")
     assert exported("Zq7x") == exported("Ab3k")
+
+
+def test_a_converted_run_says_that_it_does_not_replay_where_a_signature_is_required(
+    run_of, monkeypatch
+):
+    monkeypatch.setenv("REFLIGHT_HMAC_KEY", "key")
+    run = run_of(events(llm_event()))
+    assert (run["verdict"], run["replayable"]) == ("pass", False)
+    assert "has no signature" in run["no_replay_reason"]
