@@ -23,8 +23,8 @@ def resolve(connection: Connection, ref: str, layout: Layout) -> str:
         raise RunNotFound(f"there is no recording file {ref}")
     if reads.find_run(connection, "last") is None:
         raise RunNotFound(
-            f"there are no runs in {layout.root}. Record one with `reflight record -- CMD`, "
-            "or name another store with --dir"
+            f"no run {ref!r}: there are no runs in {layout.root}. Record one with "
+            "`reflight record -- CMD`, or name another store with --dir"
         )
     near = " or ".join(map(repr, reads.near_names(connection, ref)))
     hint = f"Did you mean {near}?" if near else "`reflight runs` lists them."

@@ -6,6 +6,7 @@ The logic is a coroutine that waits only through a `Flow`. With `BLOCKING` it ne
 
 import asyncio
 import sys
+import threading
 import time
 from collections.abc import Coroutine
 from typing import Any, Final, TypeVar
@@ -41,6 +42,22 @@ ASYNC: Final = Flow(blocks=False)
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
     return asyncio._get_running_loop()
+
+
+class _Loop(threading.local):
+    stretch: object = None
+
+
+_loop = _Loop()
+
+
+def busy_stretch() -> object:
+    """The same for two moments between which this thread's event loop was never idle."""
+    return _loop.stretch if running_loop() else None
+
+
+def begin_stretch() -> None:
+    _loop.stretch = object()
 
 
 def run_blocking(logic: Coroutine[Any, Any, T]) -> T:

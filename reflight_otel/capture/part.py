@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from reflight_otel.capture import faults
+from reflight_otel.capture.flow import busy_stretch
 from reflight_otel.capture.identity import Identity, application_span, new_id
 from reflight_otel.capture.order import write_chunks, write_order
 from reflight_otel.capture.policy import Call, Delivery, Ended, Opened, Ticket
@@ -22,7 +23,7 @@ _OVER_THE_WIRE = (Kind.LLM, Kind.HTTP, Kind.MCP)
 
 
 class Part:
-    """Apart from `guarded`, its methods run only under `serially`."""
+    """Apart from `guarded` and `next_event`, its methods run only under `serially`."""
 
     def __init__(
         self,
@@ -39,7 +40,9 @@ class Part:
         """Something was lost, so the run is incomplete."""
         self.in_flight: dict[OpenCall, None] = {}
         self.when_idle: Callable[[], None] | None = None
-        self.events = count()
+        self._events = count()
+        self._stretch: object = None
+        self._only_one_in_stretch: str | None = None
         self.chain = Chain(key_from_environment())
         self._sink = sink
         self._hasher = Hasher()
@@ -64,6 +67,15 @@ class Part:
                 self._lost(error)
 
         serially(attempt)
+
+    def next_event(self, ticket: "OpenCall") -> int:
+        event, stretch = next(self._events), busy_stretch()
+        if stretch is None or stretch is not self._stretch:
+            self._stretch, self._only_one_in_stretch = stretch, ticket.span_id
+        elif self._only_one_in_stretch != ticket.span_id:
+            self._only_one_in_stretch = None
+            ticket.unpaused.append(event)
+        return event
 
     def _lost(self, error: Exception) -> None:
         self.broken = True
@@ -137,7 +149,7 @@ class Part:
             **call.attributes,
             **{attr.sha256_of(name): self._hasher.sha256(each) for name, each in payloads.items()},
         }
-        ticket.events.append(next(self.events))
+        ticket.events.append(self.next_event(ticket))
         own[attr.ORDER] = write_order(ticket.events)
         attributes = self._attributes(call.kind, own)
         nests = ticket.under is not None and ticket.under.trace_id == self.identity.trace_id
@@ -172,13 +184,14 @@ class Part:
 
     def _finished(self, ticket: "OpenCall", span: Span, ended: Ended) -> Span:
         chunks = list(ticket.chunks)  # Another thread may still be reading when the process exits.
-        events = ticket.events + [event for event, _, _ in chunks] + [next(self.events)]
+        events = ticket.events + [event for event, _, _ in chunks] + [self.next_event(ticket)]
         times = [(len(data), max(0, (at - span.start_ns) // 1_000_000)) for _, at, data in chunks]
         own = {
             **ticket.head,
             **ended.attributes,
             attr.OUTCOME: ended.outcome.value,
             attr.ORDER: write_order(events),
+            attr.UNPAUSED: write_order([e for e in ticket.unpaused if e != events[0]]),
             attr.CHUNKS: write_chunks(times),
         }
         payloads = dict(span.payloads)
@@ -206,6 +219,7 @@ class OpenCall(Ticket):
         self.span: Span | None = None
         self.head: Attributes = {}
         self.events: list[int] = []
+        self.unpaused: list[int] = []
         self.chunks: list[tuple[int, int, bytes]] = []
 
     def report(self, delivery: Delivery) -> None:
@@ -213,10 +227,10 @@ class OpenCall(Ticket):
         if part is None or self.span is None:
             return
         if isinstance(delivery, bytes):
-            self.chunks.append((next(part.events), time.time_ns(), delivery))
+            self.chunks.append((part.next_event(self), time.time_ns(), delivery))
         elif isinstance(delivery, Opened):
             self.head = delivery.attributes
-            self.events.append(next(part.events))
+            self.events.append(part.next_event(self))
         else:
             part.guarded(lambda: part.end(self, delivery))
 

@@ -61,10 +61,7 @@ class _Shared(random.Random):
     """The shared generator. Libraries and tools draw from it too, and not alike in a replay, so
     the numbers that it gives are kept; in a hot loop, its state."""
 
-    __slots__ = ("_caller",)
-
     def __init__(self, caller: Caller) -> None:
-        self.__dict__ = vars(_shared)  # `gauss` keeps a value there from one call to the next.
         self._caller = caller
 
     def _kept(self, take: Callable[[], Any]) -> Any:
@@ -89,6 +86,10 @@ class _Shared(random.Random):
 
     def random(self) -> float:
         return float(self._kept(_shared.random))
+
+    def gauss(self, mu: float = 0.0, sigma: float = 1.0) -> float:
+        """It keeps a number from one call to the next, so its own results are kept."""
+        return mu + float(self._kept(_shared.gauss)) * sigma
 
     def getrandbits(self, k: int, /) -> int:
         take = partial(_shared.getrandbits, k)

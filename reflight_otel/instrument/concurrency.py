@@ -6,6 +6,7 @@ from typing import Any
 from weakref import ref
 
 from reflight_otel.capture import lanes
+from reflight_otel.capture.flow import begin_stretch
 from reflight_otel.capture.lanes import Lane
 from reflight_otel.capture.scope import Scope, current, entered, outside_any_run, process_scope
 from reflight_otel.instrument.patching import patch
@@ -15,6 +16,8 @@ def install() -> None:
     patch("threading", "Thread.start", _start_thread)
     patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _submit)
     patch("asyncio.base_events", "BaseEventLoop.create_task", _create_task)
+    patch("asyncio.base_events", "BaseEventLoop._run_once", _turn_of_loop, needed=False)
+    patch("asyncio.base_events", "BaseEventLoop.run_forever", _start_of_loop, needed=False)
 
 
 def carried(work: Callable[..., Any], scope: Scope | None, lane: Lane | None) -> Any:
@@ -74,6 +77,17 @@ def _create_task(wrapped: Any, _loop: Any, args: Any, kwargs: Any) -> Any:
     lane.done = _done(task)
     lanes.of_task[task] = lane
     return task
+
+
+def _start_of_loop(wrapped: Any, _loop: Any, args: Any, kwargs: Any) -> Any:
+    begin_stretch()
+    return wrapped(*args, **kwargs)
+
+
+def _turn_of_loop(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    if not loop._ready:
+        begin_stretch()
+    return wrapped(*args, **kwargs)
 
 
 def _done(future: Any) -> Callable[[], bool]:

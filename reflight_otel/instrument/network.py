@@ -23,11 +23,14 @@ from reflight_otel.providers.apis import classify
 _PLUMBING = ("multiprocessing.", "_pydev", "pydevd", "debugpy.", "execnet.")
 _MODEL_PATH = re.compile(r"/model/.+/(invoke|converse)|/v1/(realtime|messages|responses)|Generate")
 _MOST_ADDRESSES = 1000
-_host_of_address: dict[str, str] = {}
 
 
 class _Mentioned(set[str]):
     """A request, its look-up and its connection are one escape."""
+
+
+class _HostOfAddress(dict[str, str]):
+    """So that a connection is reported, and allowed, by the name that the program used."""
 
 
 def reaching(host: object, port: object = None, path: str = "", client: str = "") -> None:
@@ -35,7 +38,7 @@ def reaching(host: object, port: object = None, path: str = "", client: str = ""
     if scope is None or scope.within:
         return
     address = os.fsdecode(host) if isinstance(host, bytes) else str(host)
-    name = _host_of_address.get(address, address)
+    name = scope.state(_HostOfAddress).get(address, address)
     suffix = f":{port}" if port else ""
     mentioned = scope.state(_Mentioned)
     if (name + suffix in mentioned and not scope.policy.offline) or _is_plumbing():
@@ -100,12 +103,12 @@ def _look_up(_module: Any, host: Any, port: Any = None, *_: Any, **__: Any) -> N
 
 
 def _remember_addresses(wrapped: Any, _module: Any, args: Any, kwargs: Any) -> Any:
-    """So that a connection is reported, and allowed, by the name that the program used."""
     found = _before(_look_up)(wrapped, None, args, kwargs)
-    if (host := args[0] if args else kwargs.get("host")) and current():
-        if len(_host_of_address) > _MOST_ADDRESSES:
-            _host_of_address.clear()
-        _host_of_address.update({str(entry[4][0]): os.fsdecode(host) for entry in found})
+    if (host := args[0] if args else kwargs.get("host")) and (scope := current()):
+        hosts = scope.state(_HostOfAddress)
+        if len(hosts) > _MOST_ADDRESSES:
+            hosts.clear()
+        hosts.update({str(entry[4][0]): os.fsdecode(host) for entry in found})
     return found
 
 

@@ -70,6 +70,8 @@ class Event:
     call: Recorded
     seconds: float
     """Since the run started."""
+    unpaused: bool
+    """It came before the event loop had dealt with the events before it."""
 
 
 def was_seen(span: Span) -> bool:
@@ -104,9 +106,9 @@ class Index:
         merged = []
         for calls in parts.values():
             latest = 0.0
-            for time_ns, call in _in_order(calls):
+            for time_ns, call, unpaused in _in_order(calls):
                 latest = max(latest, time_ns - start_ns)
-                merged.append(Event(call, latest / 1e9))
+                merged.append(Event(call, latest / 1e9, unpaused))
         merged.sort(key=lambda event: event.seconds)
         for position, event in enumerate(merged):
             event.call.events.append(position)
@@ -155,7 +157,7 @@ def _times(call: Recorded) -> list[float]:
     return [start, *[*chunks, end][: call.opened], *chunks, end]
 
 
-def _in_order(calls: list[Recorded]) -> list[tuple[float, Recorded]]:
+def _in_order(calls: list[Recorded]) -> list[tuple[float, Recorded, bool]]:
     """Spans from another recorder have no event numbers, and go by the clock alone."""
     times = [_times(call) for call in calls]
     try:
@@ -163,8 +165,9 @@ def _in_order(calls: list[Recorded]) -> list[tuple[float, Recorded]]:
             [*read_order(call.span.text(attr.ORDER) or ""), *[math.inf] * (call.outcome is None)]
             for call in calls
         ]
+        unpaused = {n for call in calls for n in read_order(call.span.text(attr.UNPAUSED) or "")}
     except ValueError:
-        numbers = times
+        numbers, unpaused = times, set()
     if list(map(len, numbers)) != list(map(len, times)):
         numbers = times
     events = [
@@ -173,4 +176,4 @@ def _in_order(calls: list[Recorded]) -> list[tuple[float, Recorded]]:
         for number, time_ns in zip(its_numbers, its_times, strict=True)
     ]
     events.sort(key=lambda event: event[0])
-    return [(time_ns, call) for _, time_ns, call in events]
+    return [(time_ns, call, number in unpaused) for number, time_ns, call in events]

@@ -105,14 +105,13 @@ class Replayer:
         if runs_live:
             missing = await self.timeline.turn(recorded.events[0], call.lane, flow)
             self._after_waiting(missing, recorded, call)
-            self.board.mark(recorded.events[0])
+            self.timeline.started(recorded, call.lane)
             return RunLive(recorded, call, self.timeline)
         for inner in recorded.nested:
             if not self.board.is_taken(inner.step):
                 self.board.take(inner.step)
             self.timeline.drop(inner)
-        self.timeline.arrived(call.lane)
-        self.board.mark(recorded.events[0])
+        self.timeline.started(recorded, call.lane)
         return self.serve(recorded, call)
 
     def serve(self, recorded: Recorded, call: Call, *, in_order: bool = True) -> Served:

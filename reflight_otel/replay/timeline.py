@@ -12,6 +12,7 @@ from reflight_otel.capture.flow import Flow, running_loop
 from reflight_otel.capture.lanes import Lane
 from reflight_otel.replay.board import Board
 from reflight_otel.replay.index import Index, Recorded
+from reflight_otel.replay.naps import Naps
 from reflight_otel.replay.options import patience
 from reflight_otel.replay.settle import until_quiet
 from reflight_otel.schemas.attributes import Outcome
@@ -42,6 +43,7 @@ class Timeline:
         self._board = board
         self._strict = strict
         self._waiting: dict[int, int] = {}
+        self._naps = Naps()
         self._last: _Release | None = None
         for call in index.calls:
             # These endings were the program's doing, at a moment that nothing can repeat.
@@ -61,10 +63,21 @@ class Timeline:
     def drop(self, call: Recorded) -> None:
         for event in call.events:
             self._board.mark(event)
+        self._wake_next()
+
+    def started(self, call: Recorded, lane: Lane) -> None:
+        self.arrived(lane)
+        self._board.mark(call.events[0])
+        self._wake_next()
+
+    def _wake_next(self) -> None:
+        if self._naps and (due := self._board.next_due()) < len(self._index.events):
+            self._naps.wake(due, at_once=self._index.events[due].unpaused)
 
     def released(self, event: int, lane: Lane) -> None:
         self._last = _Release(lane, event, time.monotonic())
         self._board.mark(event)
+        self._wake_next()
 
     def arrived(self, lane: Lane) -> None:
         if (last := self._last) and last.lane is lane:
@@ -84,7 +97,7 @@ class Timeline:
                 await self._among_those_waiting(event, lane, flow)
                 return None
             missing = await self._after_predecessors(event, lane, flow)
-            if missing is None:
+            if missing is None and not self._index.events[event].unpaused:
                 await self._settle(event, lane, flow)
             return missing
         finally:
@@ -112,7 +125,7 @@ class Timeline:
                 return None  # The tasks that would have to go first cannot run until this returns.
             if waited > self.patience + 2 * self._gap(due - 1, due):
                 return awaited
-            await flow.sleep(min(_POLL * (event - due), _SLOWEST_POLL))
+            await self._naps.take(event, min(_POLL * (event - due), _SLOWEST_POLL), flow)
         return None
 
     def _cannot_come(self, awaited: Recorded, call: Recorded, lane: Lane, flow: Flow) -> bool:

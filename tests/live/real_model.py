@@ -1,0 +1,71 @@
+"""A real model, sampling freely, through the real SDKs. `make test-live` runs this; CI does not."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+import httpx2
+import pytest
+
+AGENT = """
+    import anthropic, openai
+
+    ASK = [{"role": "user", "content": "Invent a name for a boat, and say why."}]
+    gpt, claude = openai.OpenAI(), anthropic.Anthropic()
+    chat = dict(model="local", messages=ASK, max_tokens=24, extra_body={"temperature": 1})
+    responses = dict(model="local", input=ASK[0]["content"], max_output_tokens=24, temperature=1)
+
+    print(repr(gpt.chat.completions.create(**chat).choices[0].message.content))
+    chunks = gpt.chat.completions.create(**chat, stream=True, stream_options={"include_usage": True})
+    print([chunk.choices[0].delta.content for chunk in chunks if chunk.choices])
+    print(repr(gpt.responses.create(**responses).output_text))
+    events = gpt.responses.create(**responses, stream=True)
+    print([event.delta for event in events if event.type == "response.output_text.delta"])
+    print(repr(claude.messages.create(**chat).content[0].text))
+    with claude.messages.stream(**chat) as events:
+        print(list(events.text_stream))
+"""
+
+
+@contextmanager
+def llama_server(model):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["llama-server", "-m", model, "--host", "127.0.0.1", "--port", str(port)]
+    server = subprocess.Popen([*command, "--jinja", "--offline", "--log-disable"])
+    try:
+        for _ in range(600):
+            assert server.poll() is None, "llama-server did not start"
+            try:
+                if httpx2.get(f"http://127.0.0.1:{port}/health").status_code == 200:
+                    break
+            except httpx2.TransportError:
+                pass
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def test_a_sampling_model_replays_the_same_with_its_server_stopped(project):
+    model = os.environ.get("LIVE_MODEL", "")
+    if not (shutil.which("llama-server") and os.path.isfile(model)):
+        pytest.fail("needs llama-server on PATH, and a GGUF file: make test-live MODEL=model.gguf")
+    project.write("agent.py", AGENT)
+    with llama_server(model) as url:
+        env = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
+        env |= {"OPENAI_API_KEY": "local", "ANTHROPIC_API_KEY": "local"}
+        outputs = {
+            name: project.instrument(env={**env, "REFLIGHT_NAME": name}, timeout=900).stdout
+            for name in ("first", "second")
+        }
+    print(*outputs.values(), sep="\n")
+    assert outputs["first"] != outputs["second"]
+    for name, output in outputs.items():
+        assert project.replay(run=name).stdout == output
+    counted = project.sql("from llm_calls where input_tokens > 0 and output_tokens > 0")
+    assert len(counted) == 12
