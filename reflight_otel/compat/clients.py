@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from typing import Any, Final
 
@@ -16,6 +15,9 @@ ANTHROPIC: Final = "anthropic"
 OPENAI: Final = "openai"
 _CLASSES: Final = {ANTHROPIC: "Anthropic", OPENAI: "OpenAI"}
 _ENTRANCES: Final = {ANTHROPIC: ("messages",), OPENAI: ("chat", "responses")}
+_NO_HOST: Final = "in-process.invalid"
+_AS_RAISED: Final = "x-reflight-as-raised"
+"""Marks a client as a header, which every copy of the client keeps."""
 _TIMEOUT_S: Final = 3600.0
 """With its default, Anthropic's client refuses a long answer that is not streamed."""
 
@@ -46,41 +48,40 @@ def is_genuine(client: Any) -> bool:
 
 
 def bound(client: Any, here: Callable[[], Scope]) -> Any:
-    """A copy of a real client. It shares the connections of the original, which is unchanged."""
-    http = getattr(client._client, "unbound", client._client)
-    base = next(c for c in type(http).__mro__[::-1] if c.__name__ in ("Client", "AsyncClient"))
-    return client.copy(http_client=_bound_class(base)(http, here))
+    """A copy of a real client. It shares the connections of the original, which is unchanged.
+
+    The run is kept on a subclass, so that the copies that `with_options` makes have it too.
+    """
+    cls, sdk = getattr(client, "_unbound_class", type(client)), sdk_of(client)
+    _refuse_a_replaced_method(client.messages if sdk == ANTHROPIC else client.chat.completions)
+    flow = ASYNC if inspect.iscoroutinefunction(cls.request) else BLOCKING
+    # The SDK takes whatever its transport raises for a failure to connect.
+    disguise = sys.modules[str(sdk)].APIConnectionError if retries_of(client) is None else ()
+
+    async def request(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with entered(here()):
+                return await flow.result(cls.request(self, *args, **kwargs))
+        except disguise as error:
+            cause = error.__cause__ or error
+        raise cause
+
+    def blocking(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return run_blocking(request(self, *args, **kwargs))
+
+    members = {"request": blocking if flow.blocks else request, "_unbound_class": cls}
+    copy = client.copy()
+    copy.__class__ = type(cls.__name__, (cls,), {**members, "__module__": cls.__module__})
+    return copy
 
 
-@cache
-def _bound_class(base: type) -> Any:
-    httpx = sys.modules[base.__module__.partition(".")[0]]
-
-    class Bound(base):  # type: ignore[misc]
-        def __init__(self, http: Any, here: Callable[[], Scope]) -> None:
-            super().__init__(transport=httpx.BaseTransport(), timeout=http.timeout)
-            self.unbound, self._here = http, here
-            self.build_request = http.build_request
-
-        if base is httpx.Client:
-
-            def send(self, *args: Any, **kwargs: Any) -> Any:
-                with entered(self._here()):
-                    return self.unbound.send(*args, **kwargs)
-
-            def close(self) -> None:
-                self.unbound.close()
-
-        else:
-
-            async def send(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
-                with entered(self._here()):
-                    return await self.unbound.send(*args, **kwargs)
-
-            async def aclose(self) -> None:
-                await self.unbound.aclose()
-
-    return Bound
+def _refuse_a_replaced_method(resource: Any) -> None:
+    cls = type(resource)
+    if getattr(cls.create, "__module__", None) != cls.__module__:
+        raise ReflightError(
+            f"{cls.__name__}.create has been replaced for every client, so no call would be "
+            "recorded. Replace it on one client, or give the session a fake client."
+        )
 
 
 def around_fake(fake: Any, sdk: str, flow: Flow) -> Any:
@@ -111,35 +112,16 @@ def offline(sdk: str, flow: Flow, *, retries: int | None, fake: Any = None) -> A
         return httpx.Response(200, headers={"content-type": content_type}, content=body)
 
     transport = httpx.MockTransport((lambda r: run_blocking(answer(r))) if flow.blocks else answer)
-    cls = getattr(module, ("" if flow.blocks else "Async") + _CLASSES[sdk])
-    client = (_raising_causes(cls, module.APIConnectionError, flow) if retries is None else cls)(
+    return getattr(module, ("" if flow.blocks else "Async") + _CLASSES[sdk])(
         api_key="none",
-        base_url="http://in-process.invalid" + ("/v1" if sdk == OPENAI else ""),
+        base_url=f"http://{_NO_HOST}{'/v1' if sdk == OPENAI else ''}",
         max_retries=retries or 0,
         timeout=_TIMEOUT_S,
+        default_headers={_AS_RAISED: "1"} if retries is None else None,
         http_client=(httpx.Client if flow.blocks else httpx.AsyncClient)(transport=transport),
     )
-    return client
-
-
-@cache
-def _raising_causes(cls: Any, wrapper: type[Exception], flow: Flow) -> Any:
-    """The SDK takes whatever its transport raises for a failure to connect."""
-
-    async def request(self: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return await flow.result(cls.request(self, *args, **kwargs))
-        except wrapper as error:
-            cause = error.__cause__ or error
-        raise cause
-
-    def blocking(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return run_blocking(request(self, *args, **kwargs))
-
-    members = {"request": blocking if flow is BLOCKING else request, "raises_causes": True}
-    return type(cls.__name__, (cls,), members)
 
 
 def retries_of(client: Any) -> int | None:
     """What `offline` needs in order to treat recorded failures as this client did."""
-    return None if hasattr(client, "raises_causes") else int(client.max_retries)
+    return None if _AS_RAISED in client._custom_headers else int(client.max_retries)

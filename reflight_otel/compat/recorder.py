@@ -21,7 +21,8 @@ from reflight_otel.compat.folders import Folder, Totals
 from reflight_otel.compat.governor import limits_of
 from reflight_otel.compat.redact import rules_of
 from reflight_otel.compat.session import Session
-from reflight_otel.providers.calls import response_of
+from reflight_otel.providers.calls import provider_of, response_of
+from reflight_otel.providers.prices import load_prices
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind, RunStatus
 from reflight_otel.schemas.layout import Layout
@@ -150,6 +151,19 @@ class Recorder(Session):
     @property
     def total_output_tokens(self) -> int:
         return sum(response_of(span).usage.output_tokens or 0 for span in self._model_calls())
+
+    @property
+    def total_cost_usd(self) -> float | None:
+        """None if a model that answered has no known price."""
+        prices, total = load_prices(self._layout), 0.0
+        for span in self._model_calls():
+            provider, response = provider_of(span), response_of(span)
+            if response.choices:
+                model = prices.choose(provider, response.model, span.text(attr.MODEL))
+                if (cost := prices.cost(provider, model, response.usage)) is None:
+                    return None
+                total += cost
+        return total
 
 
 class AsyncRecorder(Recorder):

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -59,7 +60,7 @@ def prepared(recording: Recording, options: Options, allow_tools: Sequence[str])
 def usual_match(recording: Recording) -> str:
     """Reflight kept a turn's tool calls in the order that they ended, and served them in any."""
     kinds = [span.kind for span in recording.calls]
-    has_a_batch = (Kind.TOOL, Kind.TOOL) in zip(kinds, kinds[1:], strict=False)
+    has_a_batch = (Kind.TOOL, Kind.TOOL) in pairwise(kinds)
     is_reflights = recording.root and recording.root.text(attr.RUN_SOURCE) == SOURCE
     return Match.LENIENT if has_a_batch and is_reflights else Match.STRICT
 

@@ -1,0 +1,18 @@
+import pytest
+
+from reflight_otel.capture.run import Ending, end_open_runs
+from reflight_otel.instrument import watches
+
+
+@pytest.fixture(autouse=True)
+def sessions_leave_nothing_behind(isolated_environment, monkeypatch):
+    monkeypatch.setenv("REFLIGHT_REPLAY_WAIT", "2")
+    expected = set(watches.expected)
+    yield
+    end_open_runs(Ending())
+    watches.expected.intersection_update(expected)
+
+
+@pytest.fixture
+def run_dir(tmp_path):
+    return tmp_path / "runs" / "first"
