@@ -25,6 +25,7 @@ from reflight_otel.instrument.tool_requests import ToolRequests
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import RunStatus
 from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.run import JUDGE_AGENT
 from reflight_otel.schemas.span import Attributes, Value
 
 _STARTED_IN = os.getcwd() if os.path.exists(".") else os.sep
@@ -49,7 +50,7 @@ def root_attributes(settings: Settings, command: Sequence[str] | None) -> dict[s
         attr.RUN_CWD: _STARTED_IN,
         attr.RUN_VARIABLES: json.dumps(variables.names_set()),
     }
-    if command:
+    if command and agent != JUDGE_AGENT:  # Replaying the judge would start it again.
         attributes[attr.RUN_COMMAND] = json.dumps(list(command))
     shared = settings.shared_with_replay()
     if settings.redact:

@@ -55,7 +55,7 @@ class Settings:
 
     def to_environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""
-        environment = {
+        environment: dict[str, str] = {
             variable: json.dumps(getattr(self.governor, name))
             for name, (variable, _) in _LIMITS.items()
             if getattr(self.governor, name) is not getattr(_NO_LIMITS, name)

@@ -26,6 +26,8 @@ class Options:
     allow_tools: tuple[str, ...] = ()
     allow_network: tuple[str, ...] = ()
     allow_subprocess: tuple[str, ...] = ()
+    witness: bool = False
+    """Keep what the program did, for assertions to judge."""
 
     step: int | None = None
     """Pause in the debugger from this step on."""

@@ -128,6 +128,20 @@ class Replayer:
             in_order=in_order,
         )
 
+    def _witness(self, recorded: Recorded) -> None:
+        if self.options.witness:
+            self.board.log("made", recorded.step)
+
+    def _witness_end(self, recorded: Recorded, ended: Ended) -> None:
+        if self.options.witness:
+            texts = {
+                name: self.matcher.redactor.value(data).decode(errors="replace")
+                for name, data in ((attr.RESPONSE, ended.response), (attr.ERROR, ended.error))
+                if data
+            }
+            attributes = {**ended.attributes, attr.OUTCOME: ended.outcome}
+            self.board.log("ran", {"step": recorded.step, "texts": texts, "attributes": attributes})
+
     def _after_waiting(self, missing: Recorded | None, recorded: Recorded, call: Call) -> None:
         self.check()
         if missing:
@@ -136,9 +150,10 @@ class Replayer:
 
     def _unmatched(self, call: Call) -> Ticket:
         if self.options.match == Match.LOOKUP and (again := self.matcher.again(call)):
+            self._witness(again)
             if not (self.options.live_tools and call.kind == Kind.TOOL):
                 return self.serve(again, call, in_order=False)
-            return RunLive(again, call, self.timeline)
+            return RunLive(again, call, self.timeline, self._witness_end)
         if self._may_run_unrecorded(call):
             return Ticket()
         if (kill := self.index.kill) and not self.matcher.unused():

@@ -1,6 +1,7 @@
 """The verdict on a replay that has ended."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from reflight_otel.replay import explain
 from reflight_otel.replay.board import Board
@@ -29,6 +30,14 @@ class Result:
     masked_values: int
     """How many of the values that were served are masks."""
     notes: tuple[str, ...]
+    crash: str | None = None
+    """The exception that ended the program, in words."""
+    killed: bool = False
+    """The governor's recorded kill struck again."""
+    made: tuple[int, ...] = ()
+    """With `Options.witness`: the step that answered each call, in the order of the calls."""
+    ran: tuple[dict[str, Any], ...] = ()
+    """With `Options.witness`: how each tool that really ran ended."""
 
 
 def conclude(
@@ -63,6 +72,10 @@ def conclude(
         files_written=tuple(dict.fromkeys(board.entries("file"))),
         masked_values=sum(board.entries("masked")),
         notes=tuple(dict.fromkeys(board.entries("note") + board.entries("fork")[:1])),
+        crash=crash,
+        killed=bool(board.entries("killed")),
+        made=tuple(board.entries("made")),
+        ran=tuple(board.entries("ran")),
     )
 
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NoReturn
 
 from reflight_otel.capture.flow import Flow
@@ -34,14 +35,26 @@ class Matched(Ticket):
 class RunLive(Matched):
     """A recorded tool call whose body runs again. The calls that it makes are still matched."""
 
-    def __init__(self, recorded: Recorded, call: Call, timeline: Timeline) -> None:
+    def __init__(
+        self,
+        recorded: Recorded,
+        call: Call,
+        timeline: Timeline,
+        on_end: Callable[[Recorded, Ended], None],
+    ) -> None:
         super().__init__(recorded, call, timeline)
+        self._on_end = on_end
+        self._chunks: list[bytes] = []
         timeline.hold(self)
         for event in recorded.events[1:-1]:
             timeline.released(event, call.lane)
 
     def report(self, delivery: Delivery) -> None:
-        if isinstance(delivery, Ended) and not self._over:
+        if isinstance(delivery, bytes):
+            self._chunks.append(delivery)
+        elif isinstance(delivery, Ended) and not self._over:
+            response = b"".join((*self._chunks, delivery.response))
+            self._on_end(self._recorded, replace(delivery, response=response))
             self._timeline.let_go(self)
             self._finish()
 

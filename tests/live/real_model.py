@@ -19,7 +19,8 @@ AGENT = """
     responses = dict(model="local", input=ASK[0]["content"], max_output_tokens=24, temperature=1)
 
     print(repr(gpt.chat.completions.create(**chat).choices[0].message.content))
-    chunks = gpt.chat.completions.create(**chat, stream=True, stream_options={"include_usage": True})
+    usage = {"include_usage": True}
+    chunks = gpt.chat.completions.create(**chat, stream=True, stream_options=usage)
     print([chunk.choices[0].delta.content for chunk in chunks if chunk.choices])
     print(repr(gpt.responses.create(**responses).output_text))
     events = gpt.responses.create(**responses, stream=True)
