@@ -103,10 +103,12 @@ def replay_command(
     *,
     settings: Settings | None = None,
     echo_to: int | None = 1,
+    should_end: Callable[[], bool] = bool,
 ) -> Replayed:
     command, cwd = program.command, program.cwd
     _check_reachable(command)
     replay = Replay.prepare(recording, options, shared=True)
+    hangs = hangs_after_stop(replay)
     try:
         extra = {
             **replay.placeholders(),
@@ -120,7 +122,7 @@ def replay_command(
             handover.launch_environment(extra),
             cwd=cwd,
             echo_to=echo_to,
-            should_end=hangs_after_stop(replay),
+            should_end=lambda: hangs() or should_end(),
         )
         if not replay.board.entries("joined"):
             raise ReplayRefused(

@@ -100,13 +100,14 @@ class Replayer:
     ) -> Ticket:
         """Go on with a call that has been matched."""
         self._check_tools_are_watched(recorded, call)
+        self._witness(recorded)
         if self.on_step:
             self.on_step(recorded, call)
         if runs_live:
             missing = await self.timeline.turn(recorded.events[0], call.lane, flow)
             self._after_waiting(missing, recorded, call)
             self.timeline.started(recorded, call.lane)
-            return RunLive(recorded, call, self.timeline)
+            return RunLive(recorded, call, self.timeline, self._witness_end)
         for inner in recorded.nested:
             if not self.board.is_taken(inner.step):
                 self.board.take(inner.step)
