@@ -71,7 +71,9 @@ def _model_call(span: Span, prices: Prices | None) -> dict[str, Any]:
         "error.type": "provider_error" if response.error else None,
         **{names[0]: getattr(response.usage, field) for field, names in semconv.USAGE.items()},
     }
-    if prices is not None and response.usage.input_tokens is not None:
+    if span.integer(attr.SERVED):
+        found[attr.COST_USD] = 0.0  # The run that it was served from paid for it.
+    elif prices is not None and response.usage.input_tokens is not None:
         model = prices.choose(provider, response.model, requested)
         found[attr.COST_USD] = prices.cost(provider, model, response.usage, span.start_ns)
     return found

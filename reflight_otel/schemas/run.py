@@ -9,6 +9,8 @@ Verdict: TypeAlias = Literal["pass", "warn", "fail"]
 
 RULE_SOURCE: Final = "rule"
 """The source of the findings that every run gets without being asked."""
+JUDGE_AGENT: Final = "reflight-judge"
+"""The name and agent of the runs that hold the judge's own calls."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

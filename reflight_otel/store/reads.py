@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import RunNotFound
-from reflight_otel.schemas.run import Finding, Run, RunSummary
+from reflight_otel.schemas.run import JUDGE_AGENT, Finding, Run, RunSummary
 from reflight_otel.store.cells import Row, steps_of, storable
 from reflight_otel.store.database import Connection
 
@@ -46,7 +46,7 @@ def find_run(connection: Connection, ref: str) -> str | None:
         return [row["run_id"] for row in rows(connection, f"{query} LIMIT {limit}", values)]
 
     if ref == "last":
-        found = newest("true")
+        found = newest("agent IS DISTINCT FROM ?", JUDGE_AGENT) or newest("true")
     else:
         found = newest("run_id = ?", ref) or newest("name = ?", ref)
     if not found and ref:

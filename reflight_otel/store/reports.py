@@ -12,7 +12,7 @@ from reflight_otel.store.reads import rows
 _CHOSEN: Final = """
     WITH named AS (
         SELECT run_id, name, coalesce(task, name) AS task, coalesce(agent, name) AS agent,
-            started_at, cost_usd, known_cost_usd
+            started_at, cost_usd, known_cost_usd, forked_from
         FROM runs
     ), chosen AS (
         FROM named
@@ -36,8 +36,12 @@ _FAILURES: Final = """
     FROM seen GROUP BY fingerprint ORDER BY severity, count DESC, last_seen DESC, fingerprint
 """
 # The median is over all of a task's runs, so that narrowing the report does not move it.
+# Forks are left out of it, since they pay for only part of a run.
 _ANOMALIES: Final = """
-    , usual AS (SELECT task, median(cost_usd) AS median_usd FROM named GROUP BY task)
+    , usual AS (
+        SELECT task, median(cost_usd) AS median_usd FROM named
+        WHERE forked_from IS NULL GROUP BY task
+    )
     SELECT run_id, name, task, started_at, known_cost_usd AS cost_usd, median_usd,
         known_cost_usd / median_usd AS ratio
     FROM chosen JOIN usual USING (task)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from reflight_otel import open_store
-from reflight_otel.api import folding
+from reflight_otel.api import folding, reports
 from reflight_otel.api.fold import fold, fold_in_child
 from reflight_otel.api.store import load_recording
 from reflight_otel.exporters import journal as journal_module
@@ -233,3 +233,19 @@ def test_a_bad_prices_file_costs_no_run(layout, capsys):
     assert capsys.readouterr().err.count("prices.json") == 1
     (layout.root / "prices.json").unlink()
     assert costs()[0] > 0
+
+
+def test_a_call_that_a_fork_served_costs_nothing_and_is_no_spend(layout):
+    for _ in range(2):
+        fork = RunBuilder()
+        for _ in range(2):
+            fork.llm(attributes={attr.SERVED: 1})
+        fork.llm()
+        write_run(layout, fork.recording({attr.RUN_FORKED_FROM: "parent"}))
+    *served, price = costs()
+    assert served == [0, 0] and price > 0
+    write_run(layout, RunBuilder().converse(3).recording())
+    report = reports.costs(layout)
+    assert (report.total.llm_calls, report.total.input_tokens) == (5, 500)
+    assert report.total.cost_usd == pytest.approx(5 * price)
+    assert report.anomalies == ()

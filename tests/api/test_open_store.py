@@ -10,6 +10,7 @@ from reflight_otel.exporters.recording_file import write_recording
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import RunNotFound
 from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.run import JUDGE_AGENT
 from tests.support.spans import NOON_NS, RunBuilder, write_run
 
 
@@ -119,3 +120,11 @@ def test_the_file_is_private_and_complete_for_older_clients(store):
         query = "select tags['storage_version'] from duckdb_databases() where not internal"
         assert plain.execute(query).fetchall() == [("v1.2.0+",)]
         assert plain.execute("select count(request) from payloads").fetchall() == [(3,)]
+
+
+def test_the_judges_own_run_is_last_only_when_there_is_no_other():
+    judged = RunBuilder(JUDGE_AGENT, NOON_NS + 1).recording({attr.RUN_AGENT: JUDGE_AGENT})
+    write_run(Layout.find(), judged)
+    assert open_store().run("last").run_id == judged.run_id
+    older = write_run(Layout.find(), RunBuilder().recording())
+    assert open_store().run("last").run_id == older.run_id

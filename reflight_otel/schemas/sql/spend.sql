@@ -5,6 +5,11 @@
         -- As in summarize.sql.
         coalesce(end_ns IS NULL OR http_status < 400 OR input_tokens IS NOT NULL, false) AS is_billed
     FROM internal.spans WHERE kind = 'llm'
+        -- Calls that a fork served spent nothing. Asking for their cost first spares reading attributes.
+        AND rowid NOT IN (
+            SELECT rowid FROM internal.spans
+            WHERE cost_usd = 0 AND (attributes ->> 'reflight.served') = '1'
+        )
 ), sums AS (
     SELECT run_id, model, day, count(*) AS calls,
         sum(input_tokens) AS given, sum(output_tokens) AS made, sum(cost_usd) AS paid,
