@@ -191,7 +191,7 @@ def _cases_under(folder: Path) -> Iterator[Path]:
             yield from _cases_under(entry)
 
 
-def is_case_file(path: Path) -> bool:
+def is_case_file(path: Path, *, if_unreadable: bool = True) -> bool:
     """Other YAML may lie among cases. A file that cannot be read counts, so that it is reported."""
     if path.suffix.lower() not in SUFFIXES:
         return False
@@ -200,7 +200,7 @@ def is_case_file(path: Path) -> bool:
         pairs = document.pairs() if document.is_mapping else ()
         keys = {value.name.lower() for _, value in pairs}
     except ReflightError:
-        return True
+        return if_unreadable
     signs = ("assertions", "recording", "source_run")
     return any(get_close_matches(key, signs, cutoff=0.8) for key in keys) or bool(
         keys & {"command", "agent", "prompt"} and keys & {"name", "id", "task"}

@@ -29,7 +29,7 @@ def command_of(
     if not case.command:
         raise ReflightError(
             f"{case.path} does not say what to run. Add `command: [python, agent.py]`, "
-            "or `agent: module:function`."
+            "or `agent: module:function`; for Reflight's sessions, set reflight_agent in pytest."
         )
     words = [word.replace("{project}", str(project)) for word in case.command]
     is_python = bool(PYTHON.fullmatch(words[0]))
@@ -73,6 +73,7 @@ def options_of(case: Case) -> Options:
         allow_tools=case.allow_tools,
         allow_network=case.allow_network,
         allow_subprocess=case.allow_subprocess,
+        witness=True,
     )
 
 

@@ -1,0 +1,125 @@
+"""Takes this machine out of a recording and a command, so that both can be committed."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from reflight_otel.capture import seal
+from reflight_otel.capture.verify import State, verify
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.schemas.payload import Payload
+from reflight_otel.schemas.span import Recording, Span
+
+_PYTHON: Final = re.compile(r"(python|pypy)[\d.]*")
+_MAY_NAME_FOLDERS: Final = (attr.RUN_NOTES, attr.RUN_SETTINGS)
+_TOLD: Final = (attr.STDOUT, attr.FINAL_TEXT, attr.ERROR)
+
+
+def local_folders(recording: Recording, project: Path) -> list[str]:
+    """The folders whose names would give this machine away. The longest come first."""
+    recorded = recording.root.text(attr.RUN_CWD) if recording.root else None
+    workspaces = os.path.join(tempfile.gettempdir(), "reflight-")
+    folders = {project.absolute(), recorded, sys.prefix, os.path.expanduser("~"), workspaces}
+    # A folder such as /app is also part of many a URL.
+    named = (str(f) for f in folders if f and (str(f).count(os.sep) > 1 or f == recorded))
+    return sorted((folder for folder in named if folder != os.sep), key=len, reverse=True)
+
+
+def _pattern(folders: Sequence[str]) -> re.Pattern[str]:
+    names = (re.escape(f) + (r"\w*" if f.endswith("-") else r"(?![\w-])") for f in folders)
+    return re.compile(rf"(?:(?<![\w.])|(?<=\\n))(?:{'|'.join(names) or '(?!)'})")
+
+
+def names_a_local_path(text: str, folders: Sequence[str]) -> bool:
+    return _pattern(folders).search(text) is not None
+
+
+def portable_command(command: Sequence[str], project: Path) -> tuple[str, ...]:
+    def portable(position: int, word: str) -> str:
+        flag, equals, value = word.partition("=") if word[:1] != os.sep else ("", "", word)
+        name = os.path.basename(word)
+        if position == 0 and _PYTHON.fullmatch(name):
+            return "python"
+        if not os.path.isabs(value) or value.startswith("/dev/"):
+            return word
+        installed = os.path.dirname(word) == os.path.dirname(sys.executable)
+        if installed or (position == 0 and shutil.which(name) == word):
+            return name
+        if os.path.exists(value) or Path(value).is_relative_to(project):
+            return f"{flag}{equals}{{project}}/{os.path.relpath(value, project)}".removesuffix("/.")
+        return word
+
+    return tuple(portable(position, word) for position, word in enumerate(command))
+
+
+def portable_recording(
+    recording: Recording, project: Path, command: Sequence[str] = ()
+) -> tuple[Recording, list[str]]:
+    """With notes for the user. Only the root changes: a replay needs the calls as they were."""
+    key = seal.key_from_environment()
+    verification = verify(recording, key)
+    if verification.state == State.DAMAGED:
+        # Sealing it again would vouch for the damage.
+        raise ReflightError(f"run {recording.run_id[:8]} is damaged: {verification.problem}")
+    folders, root, notes = local_folders(recording, project), recording.root, []
+    if verification.signature == "unchecked":
+        notes.append(f"the copy has lost its signature; set {seal.KEY_VARIABLE} to keep it")
+    if (step := _first_step_naming(recording, folders)) is not None:
+        notes.append(
+            f"step {step} holds a path of this machine in its own content, which is kept. "
+            "If the agent puts its folder into requests, the case diverges in another folder."
+        )
+    if root is None:
+        return recording, notes
+    new = _sealed(_without_paths(root, folders, command), recording, key)
+    spans = (new if span is root else span for span in recording.spans if span.run_id)
+    return Recording(recording.run_id, tuple(replace(s, resource={}) for s in spans)), notes
+
+
+def _first_step_naming(recording: Recording, folders: Sequence[str]) -> int | None:
+    for step, span in enumerate(recording.calls):
+        texts = [*map(str, span.attributes.values()), *(p.text for p in span.payloads.values())]
+        if any(f in text and names_a_local_path(text, [f]) for text in texts for f in folders):
+            return step
+    return None
+
+
+def _without_paths(root: Span, folders: Sequence[str], command: Sequence[str]) -> Span:
+    pattern = _pattern(folders)
+    attributes = {
+        name: pattern.sub(".", str(value)) if name in _MAY_NAME_FOLDERS else value
+        for name, value in root.attributes.items()
+        if name not in (attr.RUN_CWD, attr.RUN_COMMAND, attr.SEAL_HMAC)
+    }
+    if command:
+        attributes[attr.RUN_COMMAND] = json.dumps(list(command))
+    payloads = dict(root.payloads)
+    for name in payloads.keys() & _TOLD:
+        text = pattern.sub(".", root.data(name).decode(errors="surrogateescape"))
+        payloads[name] = Payload.of(text.encode(errors="surrogateescape"))
+        attributes[attr.sha256_of(name)] = payloads[name].sha256()
+    error = root.error and pattern.sub(".", root.error)
+    return replace(root, attributes=attributes, payloads=payloads, error=error)
+
+
+def _sealed(root: Span, recording: Recording, key: bytes | None) -> Span:
+    """The root is the chain's last span, so no other link changes."""
+    if (index := root.integer(attr.SEAL_INDEX)) is None or attr.SEAL_LINK not in root.attributes:
+        return seal.Chain(key).sign_start(root)
+    links = {
+        span.integer(attr.SEAL_INDEX): span.text(attr.SEAL_LINK)
+        for span in recording.calls
+        if span.part == root.part
+    }
+    previous = links.get(index - 1) or (root.text(seal.SEAL_LOST) or "").partition(":")[2]
+    link = seal.link(previous, root.span_id, root.attributes)
+    signed = {attr.SEAL_HMAC: seal.signature(key, link)} if key else {}
+    return replace(root, attributes={**root.attributes, attr.SEAL_LINK: link, **signed})

@@ -1,0 +1,85 @@
+"""pytest's hooks. Every test suite loads this file, so the rest is imported only when needed."""
+
+from collections.abc import Callable, Generator
+from pathlib import Path
+
+import pytest
+
+_MARKER = (
+    "reflight(path=None, **options): answer the test's model and tool calls from a recording; "
+    "--reflight-record makes it"
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("reflight", "agent tests from recordings").addoption
+    add("--reflight-live", action="store_true", help="Run each diverged or failed case for real.")
+    add(
+        "--reflight-refresh",
+        action="store_true",
+        help="As --reflight-live; then keep the new recording and pinned values.",
+    )
+    add("--reflight-runs", type=int, metavar="N", help="How many live runs must all pass (3).")
+    add(
+        "--reflight-record",
+        action="store_true",
+        help="Record the tests marked `reflight`, and write golden traces.",
+    )
+    parser.addini("reflight_tests_dir", "the folder of case files", default="agent_tests")
+    parser.addini("reflight_agent", "module:function, called as agent(session, task)")
+    parser.addini("reflight_tools_factory", "module:function, from a run's folder to its tools")
+    parser.addini("reflight_client_factory", "module:function; turns on live re-verification")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", _MARKER)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """With `testpaths`, promoted tests would otherwise be left out without a word."""
+    config, folder = session.config, _tests_dir(session.config)
+    if config.args_source == pytest.Config.ArgsSource.TESTPATHS and folder.is_dir():
+        paths = [(config.rootpath / path).resolve() for path in config.args]
+        if not any(folder.resolve().is_relative_to(path) for path in paths):
+            config.args.append(str(folder))
+
+
+def _tests_dir(config: pytest.Config) -> Path:
+    return config.rootpath / str(config.getini("reflight_tests_dir"))
+
+
+def pytest_collect_file(parent: pytest.Collector, file_path: Path) -> pytest.Collector | None:
+    """Other plugins collect YAML too, so outside the cases' folder it takes a clear sign."""
+    if file_path.suffix.lower() not in (".yaml", ".yml"):
+        return None
+    folder = _tests_dir(parent.config)
+    if not (
+        file_path.is_relative_to(folder)
+        or file_path.parent.name == folder.name
+        or file_path.with_suffix(".reflight.jsonl").exists()
+        or parent.session.isinitpath(file_path)
+        or parent.session.isinitpath(file_path.parent)
+    ):
+        return None
+    from reflight_otel.pytest_plugin.case_items import collector_for
+
+    return collector_for(parent, file_path, is_expected=file_path.is_relative_to(folder))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    if not (isinstance(item, pytest.Function) and (mark := item.get_closest_marker("reflight"))):
+        return (yield)
+    from reflight_otel.pytest_plugin.marked import under_recording
+
+    with under_recording(item, mark):
+        return (yield)
+
+
+@pytest.fixture
+def assert_golden_trace(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """Call it with a run: its steps must be those of the committed one."""
+    from reflight_otel.pytest_plugin.golden import GoldenTrace
+
+    return GoldenTrace(request.node)

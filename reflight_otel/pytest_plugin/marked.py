@@ -1,0 +1,90 @@
+"""`@pytest.mark.reflight`: an ordinary test, replayed by default and recorded on request."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Final
+
+import pytest
+
+from reflight_otel.api.contexts import recording
+from reflight_otel.api.replay_blocks import replaying
+from reflight_otel.api.store import load_recording
+from reflight_otel.harness.case_yaml import suggestion
+from reflight_otel.harness.cases import RECORDING_SUFFIX
+from reflight_otel.pytest_plugin.places import file_of, keep, store_of
+from reflight_otel.schemas.errors import ReflightError, ReplayDivergence
+from reflight_otel.schemas.terminal import printable
+
+_OF_RECORDING: Final = ("tools", "http", "discover", "volatile", "redact", "governor")
+_OF_REPLAY: Final = (
+    *("match", "live_tools", "volatile", "redact"),
+    *("allow_tools", "allow_network", "allow_subprocess"),
+)
+_REMEDY: Final = "Record it with: pytest --reflight-record"
+
+
+@contextmanager
+def under_recording(item: pytest.Function, mark: pytest.Mark) -> Iterator[None]:
+    """The function itself is wrapped: an async test may run in a context that is not ours."""
+    options = dict(mark.kwargs)
+    path = file_of(item, options.pop("path", next(iter(mark.args), None)), RECORDING_SUFFIX)
+    known = dict.fromkeys(_OF_RECORDING + _OF_REPLAY)
+    for name in options.keys() - known.keys():
+        problem = f"the reflight marker has no option {name!r}. {suggestion(name, known)}"
+        pytest.fail(problem, pytrace=False)
+    block = _record if item.config.getoption("reflight_record") else _replay
+    test = item.obj
+    item.obj = _within(lambda: block(item, path, options), test)
+    try:
+        yield
+    finally:
+        item.obj = test
+
+
+def _within(block: Callable[[], AbstractContextManager[None]], test: Any) -> Any:
+    @functools.wraps(test)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        with block():
+            return test(*args, **kwargs)
+
+    @functools.wraps(test)
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        with block():
+            return await test(*args, **kwargs)
+
+    return awaited if inspect.iscoroutinefunction(test) else blocking
+
+
+@contextmanager
+def _record(item: pytest.Item, path: Path, options: dict[str, Any]) -> Iterator[None]:
+    """Only a test that passes replaces its recording."""
+    layout = store_of(item.config)
+    chosen = {name: options[name] for name in _OF_RECORDING if name in options}
+    with recording(item.name, agent="pytest", directory=layout.root, **chosen) as run:
+        yield
+    try:
+        recorded, _ = load_recording(run.run_id, layout)
+    except ReflightError as error:
+        problem = f"the test made no model or tool call to record; remove its marker ({error})"
+        raise pytest.fail.Exception(problem, pytrace=False) from None
+    keep(item, recorded, path)
+
+
+@contextmanager
+def _replay(item: pytest.Item, path: Path, options: dict[str, Any]) -> Iterator[None]:
+    if not path.exists():
+        pytest.fail(f"there is no recording {path}. {_REMEDY}", pytrace=False)
+    try:
+        with replaying(path, **{name: options[name] for name in _OF_REPLAY if name in options}):
+            yield
+    except ReplayDivergence as divergence:
+        if isinstance(divergence.__cause__, pytest.skip.Exception | pytest.xfail.Exception):
+            raise divergence.__cause__ from None
+        problem = f"{printable(str(divergence))}\nIf you meant the change, {_REMEDY.lower()}"
+        if isinstance(divergence.__cause__, AssertionError):
+            divergence.__cause__.add_note(problem)
+            raise divergence.__cause__ from None
+        raise pytest.fail.Exception(problem, pytrace=False) from None
