@@ -96,5 +96,6 @@ def refusal_in(recording: Recording, name: str, call_id: str) -> str | None:
     for span in recording.calls:
         kept = span.text(attr.TOOL_CAPTURE), span.text(attr.CALL), span.text(attr.TOOL_CALL_ID)
         if kept == (Capture.NOT_RUN, name, call_id or None):
-            return str(tool_call(span)["result"])
+            said = str(tool_call(span)["result"])
+            return said if said.startswith(f"{UnknownTool.__name__}: ") else None
     return None
