@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from reflight_otel.schemas.errors import ReflightError
 
@@ -29,6 +29,33 @@ class Finished:
     """Its first `MOST_STDOUT` bytes."""
 
 
+@dataclass(frozen=True, slots=True)
+class Launch:
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    cwd: str | None = None
+
+    @property
+    def folder(self) -> str:
+        return os.path.abspath(self.cwd or os.curdir)
+
+
+class Child(Protocol):
+    """A `Popen`, or a fork of a warm Python."""
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float) -> int | None: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+Start: TypeAlias = Callable[[Launch, int], Child]
+"""Starts the program, with this descriptor for its stdout."""
+
+
 def shell_status(status: int) -> int:
     return 128 - status if status < 0 else status
 
@@ -43,26 +70,53 @@ def run_command(
     on_start: Callable[[], None] | None = None,
 ) -> Finished:
     """`echo_to` is the descriptor that gets the output as it comes."""
+    launch = Launch(command, environment, cwd)
+    return run_launch(launch, should_end, echo_to=echo_to, on_start=on_start)
+
+
+def run_launch(
+    launch: Launch,
+    should_end: Callable[[], bool],
+    *,
+    echo_to: int | None = None,
+    errors_to: int = 2,
+    on_start: Callable[[], None] | None = None,
+    start: Start | None = None,
+) -> Finished:
     sys.stdout.flush()
     ours, theirs = _channel(echo_to)
     try:
-        child = subprocess.Popen(command, env=environment, cwd=cwd, stdout=theirs, close_fds=False)
-    except (OSError, ValueError) as error:
+        child = start(launch, theirs) if start else _start_afresh(launch, theirs, errors_to)
+    except BaseException:
         os.close(ours)
-        cause = getattr(error, "strerror", None) or error
-        raise ReflightError(f"cannot run {command[0]}: {cause}") from None
+        raise
     finally:
         os.close(theirs)
     with _passing_signals(child, lambda: _copy_size(echo_to, ours)):
         if on_start:
             on_start()
         stdout = _relay(child, ours, echo_to, should_end)
-        while child.poll() is None:
+        while (status := child.poll()) is None:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL_S)
             if should_end():
                 child.kill()
-    return Finished(child.returncode, stdout)
+    return Finished(status, stdout)
+
+
+def _start_afresh(launch: Launch, stdout: int, stderr: int) -> Child:
+    try:
+        return subprocess.Popen(
+            launch.command,
+            env=launch.environment,
+            cwd=launch.cwd,
+            stdout=stdout,
+            stderr=None if stderr == 2 else stderr,
+            close_fds=False,
+        )
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ReflightError(f"cannot run {launch.command[0]}: {cause}") from None
 
 
 def _channel(echo_to: int | None) -> tuple[int, int]:
@@ -86,7 +140,7 @@ def _copy_size(source: int | None, target: int) -> None:
 
 
 def _relay(
-    child: "subprocess.Popen[bytes]",
+    child: Child,
     source: int,
     echo_to: int | None,
     should_end: Callable[[], bool],
@@ -118,9 +172,7 @@ def _relay(
 
 
 @contextmanager
-def _passing_signals(
-    child: "subprocess.Popen[bytes]", on_resize: Callable[[], None]
-) -> Iterator[None]:
+def _passing_signals(child: Child, on_resize: Callable[[], None]) -> Iterator[None]:
     def forward(number: int, _frame: Any) -> None:
         child.send_signal(number)
 

@@ -41,14 +41,14 @@ def on_exit(handler: Callable[[Exit], None]) -> None:
     """Handlers run once, the newest first, also on SIGTERM and `os._exit`."""
     if handler not in _handlers:
         _handlers.append(handler)
-    _install()
+    install()
     on_main = threading.current_thread() is threading.main_thread()
     if on_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _on_sigterm)
 
 
 @cache
-def _install() -> None:
+def install() -> None:
     atexit.register(lambda: _run_handlers(_normal_exit()))
     patch("os", "_exit", _before_os_exit)
     patch("sys", "exit", _before_sys_exit)

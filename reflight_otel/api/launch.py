@@ -3,17 +3,21 @@
 import os
 import re
 import secrets
+import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from reflight_otel.api import handover, recorders
-from reflight_otel.api.child import Finished, run_command
+from reflight_otel.api.child import Finished, Launch, run_command, run_launch
 from reflight_otel.api.exits import Exit
 from reflight_otel.api.programs import Program
 from reflight_otel.api.replays import Replay
 from reflight_otel.api.sinks import sink_for
+from reflight_otel.api.warm import doubts, pool
+from reflight_otel.api.warm.python import Lost
 from reflight_otel.capture.identity import Identity
 from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.settings import Settings
@@ -28,6 +32,7 @@ from reflight_otel.schemas.span import Attributes, Recording
 
 _HASH_SEED = "PYTHONHASHSEED"
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
+_STOPPED_BY_THE_USER = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +109,51 @@ def replay_command(
     settings: Settings | None = None,
     echo_to: int | None = 1,
     should_end: Callable[[], bool] = bool,
+    errors_to: int = 2,
 ) -> Replayed:
-    command, cwd = program.command, program.cwd
-    _check_reachable(command)
+    """Within `warm_pythons()`, it may be a fork of a Python that has the libraries loaded."""
+    _check_reachable(program.command)
+    play = partial(_replay, recording, program, options, settings, should_end)
+    pythons = pool.active()
+    if pythons is None or echo_to is not None or not _may_run_twice(options):
+        return play(partial(run_launch, echo_to=echo_to, errors_to=errors_to))
+    recorded = recording.root.json(attr.RUN_SETTINGS, {}) if recording.root else {}
+    doubt_of = partial(_doubt, recording if pythons.stdout_matters else None)
+    with pool.Turn(pythons, (settings or Settings()).adopt(recorded).packages, errors_to) as turn:
+        doubt = None
+        with suppress(Lost):
+            replayed = play(turn.run)
+            if should_end() or replayed.finished.status in _STOPPED_BY_THE_USER:
+                return replayed
+            if not turn.must_check(doubt := doubt_of(replayed)):
+                turn.settle(doubt)
+                return replayed
+        replayed = play(turn.run_afresh)
+        turn.settle(doubt_of(replayed), of_the_fork=doubt)
+        return replayed
+
+
+def _may_run_twice(options: Options) -> bool:
+    allowed = options.allow_tools or options.allow_network or options.allow_subprocess
+    return not (allowed or options.live_tools or options.step is not None)
+
+
+def _doubt(with_stdout: Recording | None, replayed: Replayed) -> doubts.Doubt | None:
+    if stop := replayed.result.divergence:
+        return doubts.about_divergence(stop)
+    if with_stdout and with_stdout.root and replayed.same_stdout is False:
+        return doubts.about_stdout(with_stdout.root.data(attr.STDOUT), replayed.finished.stdout)
+    return None
+
+
+def _replay(
+    recording: Recording,
+    program: Program,
+    options: Options,
+    settings: Settings | None,
+    should_end: Callable[[], bool],
+    run: Callable[[Launch, Callable[[], bool]], Finished],
+) -> Replayed:
     replay = Replay.prepare(recording, options, shared=True)
     hangs = hangs_after_stop(replay)
     try:
@@ -117,17 +164,13 @@ def replay_command(
             **replay_environment(replay),
             **program.environment,
         }
-        finished = run_command(
-            command,
-            handover.launch_environment(extra),
-            cwd=cwd,
-            echo_to=echo_to,
-            should_end=lambda: hangs() or should_end(),
-        )
+        launch = Launch(program.command, handover.launch_environment(extra), program.cwd)
+        finished = run(launch, lambda: hangs() or should_end())
         if not replay.board.entries("joined"):
             raise ReplayRefused(
-                f"{command[0]} ended with status {finished.status} without joining the replay. "
-                "The command must start a Python that has reflight-otel, and keep PYTHONPATH."
+                f"{program.command[0]} ended with status {finished.status} without joining the "
+                "replay. The command must start a Python that has reflight-otel, and keep "
+                "PYTHONPATH."
             )
         return Replayed(
             replay.conclude(exit_status=finished.status),

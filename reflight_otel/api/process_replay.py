@@ -11,6 +11,7 @@ from pathlib import Path
 from reflight_otel.api import exits, handover
 from reflight_otel.api.exits import Exit
 from reflight_otel.api.replays import Replay, in_words
+from reflight_otel.api.warm import lessons
 from reflight_otel.capture import faults
 from reflight_otel.capture.recorder import Recorder
 from reflight_otel.capture.scope import Scope, set_process_scope
@@ -43,6 +44,7 @@ def join(folder: Path, new_recorder: Callable[[Settings], Recorder]) -> None:
         replayer.on_step = Stepper(replayer, replay.options.step, lambda: exits.leave_now(0))
     replayer.on_stop = exits.Swallowed(lambda: os._exit(1))
     exits.on_exit(tell_owner)
+    lessons.take_notes(folder)
     replay.board.log("joined", pid)
 
 

@@ -41,7 +41,12 @@ def _start_replay() -> None:
     """Both launchers run the program after an exception here, so this exits instead."""
     try:
         from reflight_otel.api import process_replay
+        from reflight_otel.api.warm.channel import SERVE
 
+        if descriptor := os.environ.pop(SERVE, None):
+            from reflight_otel.api.warm.server import serve
+
+            serve(int(descriptor))
         if folder := os.environ.get(handover.REPLAY):
             process_replay.join(Path(folder), process_recorder)
         else:

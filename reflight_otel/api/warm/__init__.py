@@ -1,0 +1,1 @@
+"""Replays that share one import of the libraries: a warm Python forks for each."""
