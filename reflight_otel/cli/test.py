@@ -9,7 +9,7 @@ import click
 
 from reflight_otel.cli import render
 from reflight_otel.cli.options import json_option, store_option
-from reflight_otel.harness.attempts import Bench
+from reflight_otel.harness.bench import Bench
 from reflight_otel.harness.cases import find_cases, load_case
 from reflight_otel.harness.runner import LIVE_RUNS, CaseResult, Live, run_case
 from reflight_otel.schemas.errors import ReflightError

@@ -17,7 +17,7 @@ from reflight_otel.compat.recorder import AsyncRecorder, Recorder
 from reflight_otel.compat.replayer import AsyncReplayer, Replayer
 from reflight_otel.compat.session import Session
 from reflight_otel.exporters.recording_file import write_recording
-from reflight_otel.harness.attempts import Bench, Played, divergence_of
+from reflight_otel.harness.bench import Bench, Played, divergence_of
 from reflight_otel.harness.cases import RECORDING_SUFFIX, Case, find_cases, load_case
 from reflight_otel.harness.observed import as_replayed
 from reflight_otel.harness.runner import LIVE_RUNS, Live, run_case

@@ -14,7 +14,7 @@ from reflight_otel.exporters.files import write_file
 from reflight_otel.exporters.recording_file import write_recording
 from reflight_otel.harness.assertions.subject import Subject
 from reflight_otel.harness.assertions.table import Assertion
-from reflight_otel.harness.attempts import Bench
+from reflight_otel.harness.bench import Bench
 from reflight_otel.harness.case_text import assertion_lines, comment, yaml_lines
 from reflight_otel.harness.case_yaml import read_text
 from reflight_otel.harness.cases import RECORDING_SUFFIX, Case, parse_case

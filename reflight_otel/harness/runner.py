@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, Literal
 
-from reflight_otel.harness.attempts import Attempt, Bench, Launcher
+from reflight_otel.harness.bench import Attempt, Bench, Launcher
 from reflight_otel.harness.cases import CLAUDE_CODE, RECORDING_SUFFIX, Case, Mode
 from reflight_otel.harness.launching import recording_of
 from reflight_otel.harness.refresh import refresh

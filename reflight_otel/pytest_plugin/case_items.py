@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from reflight_otel.harness.assertions.custom import importable, load_callable
-from reflight_otel.harness.attempts import Bench
+from reflight_otel.harness.bench import Bench
 from reflight_otel.harness.cases import Case, is_case_file, load_case
 from reflight_otel.harness.runner import LIVE_RUNS, Live, run_case
 from reflight_otel.pytest_plugin.places import store_of
