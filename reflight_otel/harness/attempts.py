@@ -1,183 +1,167 @@
-"""One execution of a case, replayed or live, and what its assertions make of it."""
+"""One attempt at a case: a fresh workspace, a recorded run, and a verdict."""
 
-import signal
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any
 
-from reflight_otel.api.child import Finished
-from reflight_otel.api.launch import record_command, replay_command
+from reflight_otel.analysis.runs import run_of
+from reflight_otel.capture.redaction.redactor import Redactor
+from reflight_otel.harness.agents import claude_code, command
+from reflight_otel.harness.agents.base import AttemptSpec, Played
 from reflight_otel.harness.assertions.engine import Checked, evaluate, unexpected_ending
 from reflight_otel.harness.assertions.subject import Subject
-from reflight_otel.harness.cases import Case
-from reflight_otel.harness.launching import home_of, options_of, program_of, settings_of
-from reflight_otel.harness.observed import as_replayed
-from reflight_otel.harness.world import LocalWorld
-from reflight_otel.replay.replayer import redactor_for
-from reflight_otel.replay.result import Result
+from reflight_otel.harness.cases import CLAUDE_CODE
+from reflight_otel.harness.sandboxes.base import Sandbox, SandboxError
+from reflight_otel.harness.sandboxes.table import SANDBOXES
+from reflight_otel.providers.prices import load_prices
 from reflight_otel.schemas import attributes as attr
-from reflight_otel.schemas.errors import ReflightError, ReplayRefused
+from reflight_otel.schemas.attributes import Kind
+from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.run import Run
 from reflight_otel.schemas.span import Recording
 
-
-class Played(NamedTuple):
-    run: Recording
-    """What the agent did this time."""
-    divergence: str | None = None
+__all__ = ["Attempt", "AttemptSpec", "Outcome", "run_attempt"]
 
 
-class Driver(Protocol):
-    """Runs a case's agent in `folder`. Either method may raise `TimedOut`."""
-
-    def replay(self, case: Case, recording: Recording, folder: Path) -> Played: ...
-
-    def live(self, case: Case, folder: Path, attempt: int) -> Played: ...
-
-
-class TimedOut(Exception):
-    pass
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    """A failure like any other."""
+    SANDBOX_ERROR = "sandbox_error"
+    """Neither a pass nor a failure."""
 
 
-def divergence_of(result: Result) -> str | None:
-    """Another exit status is for the assertions to judge: it is how a mended crash looks."""
-    stop = result.divergence or result.stopped_early
-    return str(stop) if stop and not stop.other_ending else None
-
-
-@dataclass(frozen=True, slots=True)
-class Launcher:
-    """Starts the case's command in a process of its own."""
-
-    project: Path
-    layout: Layout
-
-    def replay(self, case: Case, recording: Recording, folder: Path) -> Played:
-        program, settings = program_of(case, self.project, folder, recording), settings_of(case)
-        with _Deadline(case.timeout_s) as deadline:
-            replayed = replay_command(
-                recording,
-                program,
-                options_of(case),
-                settings=settings,
-                echo_to=None,
-                should_end=deadline,
-            )
-        finished = _unless_interrupted(replayed.finished)
-        # A pinned stdout is committed, so it must be masked as the recorded one was.
-        with suppress(ReplayRefused):
-            masked = redactor_for(recording, settings.redact).payload(attr.STDOUT, finished.stdout)
-            finished = replace(finished, stdout=masked.data)
-        result = replayed.result
-        return Played(as_replayed(recording, result, finished), divergence_of(result))
-
-    def live(self, case: Case, folder: Path, attempt: int) -> Played:
-        from reflight_otel.api.store import load_recording  # DuckDB is slow to import.
-
-        program = program_of(case, self.project, folder, None)
-        environment = {**program.environment, "REFLIGHT_ATTEMPT": str(attempt)}
-        with _Deadline(case.timeout_s) as deadline:
-            recorded = record_command(
-                replace(program, environment=environment),
-                settings_of(case),
-                self.layout,
-                echo_to=None,
-                should_end=deadline,
-            )
-        _unless_interrupted(recorded.finished)
-        return Played(load_recording(recorded.run_id, self.layout)[0])
-
-
-class _Deadline:
-    def __init__(self, seconds: float) -> None:
-        self._at, self._struck = time.monotonic() + seconds, False
-
-    def __call__(self) -> bool:
-        self._struck = time.monotonic() > self._at
-        return self._struck
-
-    def __enter__(self) -> "_Deadline":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._struck:
-            raise TimedOut
-
-
-def _unless_interrupted(finished: Finished) -> Finished:
-    """While a command runs, Ctrl-C goes to it alone."""
-    if finished.status == -signal.SIGINT:
-        raise KeyboardInterrupt
-    return finished
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Attempt:
-    subject: Subject | None = None
-    """None if the agent did not get to its end."""
+    number: int
+    outcome: Outcome
+    recording: Recording | None = None
+    """What happened in this attempt, served calls included. None if the agent never started."""
+    run: Run | None = None
+    checks: tuple[Checked, ...] = ()
+    """One for each of the case's assertions, also after a timeout."""
     problem: str | None = None
-    """What is wrong apart from the assertions."""
-    missed: tuple[Checked, ...] = ()
+    """What went wrong apart from the assertions: the sandbox, the time, a divergence or a crash."""
     diverged: bool = False
+    rate_limits: tuple[Mapping[str, Any], ...] = ()
+    """Each has a `status`. Claude Code's as it gave them; `rejected` for each HTTP 429."""
+    cost_usd: float | None = 0.0
+    """What was really spent. None if any of it is unknown."""
+    known_cost_usd: float = 0.0
+    other_runs: tuple[Recording, ...] = ()
+    """Those that the agent drew apart, such as a server's requests. They are not judged."""
+    broken_case: str | None = None
+    """An assertion could not be applied, which ends the batch."""
 
     @property
-    def failures(self) -> tuple[str, ...]:
-        return (*filter(None, [self.problem]), *map(str, self.missed))
+    def passed(self) -> bool:
+        return self.outcome == Outcome.PASSED
 
     @property
-    def holds_but_for_pins(self) -> bool:
-        return self.problem is None and all(checked.assertion.pinned for checked in self.missed)
+    def run_id(self) -> str | None:
+        return self.recording.run_id if self.recording else None
+
+    @property
+    def duration_ms(self) -> float | None:
+        """The agent's, without the setup and the assertions."""
+        return self.run.duration_ms if self.run else None
+
+    @property
+    def throttled(self) -> bool:
+        return any(not str(event.get("status")).startswith("allowed") for event in self.rate_limits)
 
 
-@dataclass(frozen=True, slots=True)
-class Bench:
-    """Where and by what a case is run. It keeps nothing from one attempt to the next."""
+def run_attempt(spec: AttemptSpec) -> Attempt:
+    """Shares nothing with other attempts, and writes nothing to the user's store."""
+    spec = _settled(spec)
+    kind, mask = SANDBOXES[spec.sandbox.name], Redactor(spec.settings.redact).text
+    with closing(kind(spec.sandbox, spec.case, spec.project.here())) as sandbox:
+        try:
+            sandbox.start()
+            _set_up(spec, sandbox)
+            played = (claude_code if spec.case.agent == CLAUDE_CODE else command).play(
+                spec, sandbox
+            )
+        except SandboxError as error:
+            return Attempt(
+                number=spec.number, outcome=Outcome.SANDBOX_ERROR, problem=mask(str(error))
+            )
+        with tempfile.TemporaryDirectory(prefix="reflight-") as folder:
+            if spec.price_file is not None:
+                Path(folder, "prices.json").write_bytes(spec.price_file)
+            attempt = _judged(spec, sandbox, played, Layout(Path(folder)))
+    checks = tuple(replace(check, message=mask(check.message)) for check in attempt.checks)
+    return replace(attempt, checks=checks, problem=attempt.problem and mask(attempt.problem))
 
-    project: Path
-    layout: Layout
-    driver: Driver
 
-    @classmethod
-    def at(cls, project: Path, layout: Layout, driver: Driver | None = None) -> "Bench":
-        project = project.absolute()
-        return cls(project, layout, driver or Launcher(project, layout))
+def _settled(spec: AttemptSpec) -> AttemptSpec:
+    """With the case file where it is on this machine, since its script may lie beside it."""
+    case, project = spec.case, spec.project
+    if case.path.is_relative_to(project.path):
+        case = replace(case, path=project.here() / case.path.relative_to(project.path))
+    return replace(spec, case=case, settings=spec.settings.override(name=case.name, task=case.task))
 
-    def attempt(self, case: Case, recording: Recording | None, number: int = 0) -> Attempt:
-        """Live, if there is no recording."""
-        with self._folder(case) as folder:
-            world = LocalWorld(folder, self.project, case.timeout_s)
-            for command in case.setup_commands:
-                if (completed := world.run(command)).status != 0:
-                    raise ReflightError(f"{case.path}: the setup command `{command}` {completed}")
-            try:
-                if recording:
-                    played = self.driver.replay(case, recording, folder)
-                else:
-                    played = self.driver.live(case, folder, number)
-            except TimedOut:
-                return Attempt(problem=f"the agent was stopped after {case.timeout_s:g} s")
-            if played.divergence:
-                return Attempt(problem=played.divergence, diverged=True)
-            subject = Subject(played.run, world, self.project, self.layout)
-            missed = tuple(c for c in evaluate(case.assertions, subject) if not c.passed)
-            return Attempt(subject, unexpected_ending(case.assertions, subject), missed)
 
-    @contextmanager
-    def _folder(self, case: Case) -> Iterator[Path]:
-        if not (home := home_of(case, self.project)).is_dir():
-            raise ReflightError(f"{case.path}: its cwd, {home}, is not a folder")
-        if not case.needs_workspace:
-            yield home
-            return
-        with tempfile.TemporaryDirectory(prefix="reflight-", ignore_cleanup_errors=True) as name:
-            for file in case.setup_files:
-                try:
-                    (path := Path(name, file.path)).parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(file.content.encode())
-                except (OSError, ValueError) as error:
-                    raise ReflightError(f"{case.path}: cannot write {file.path}: {error}") from None
-            yield Path(name)
+def _set_up(spec: AttemptSpec, sandbox: Sandbox) -> None:
+    variables = spec.environment(sandbox.project)
+    sandbox.environment |= {k: v for k, v in variables.items() if k != "PYTHONPATH"}
+    for file in spec.case.setup_files:
+        sandbox.write(file.path, file.content.encode())
+    for line in spec.case.setup_commands:
+        if (done := sandbox.run(line)).status != 0:
+            raise SandboxError(f"the setup command `{line}` {done}")
+
+
+def _judged(spec: AttemptSpec, sandbox: Sandbox, played: Played, layout: Layout) -> Attempt:
+    """`layout` gives only the prices."""
+    recordings = (played.recording, *played.other_runs)
+    runs = [run_of(recording, load_prices(layout)) for recording in recordings]
+    known = sum(run.known_cost_usd or 0.0 for run in runs)
+    attempt = Attempt(
+        number=spec.number,
+        outcome=Outcome.SANDBOX_ERROR,
+        recording=played.recording,
+        run=runs[0],
+        diverged=played.divergence is not None,
+        rate_limits=played.rate_limits,
+        cost_usd=None if any(map(_has_unknown_cost, runs)) else known,
+        known_cost_usd=known,
+        other_runs=played.other_runs,
+    )
+    assertions = spec.case.assertions
+    subject = Subject(_as_if_paid(played.recording), sandbox, sandbox.local_project, layout)
+    try:
+        checks = evaluate(assertions, subject)
+    except ReflightError as error:
+        is_sandbox = isinstance(error.__cause__, SandboxError)
+        return replace(attempt, problem=str(error), broken_case=None if is_sandbox else str(error))
+    problem = played.divergence or played.problem or unexpected_ending(assertions, subject)
+    if played.timed_out:
+        problem = f"the agent timed out after {spec.case.timeout_s:g} s"
+    elif problem and not (played.divergence or subject.run.error) and played.stderr.strip():
+        problem += ": " + played.stderr.strip().rpartition("\n")[2][-400:]
+    failed = problem is not None or not all(check.passed for check in checks)
+    outcome = (
+        Outcome.TIMED_OUT if played.timed_out else Outcome.FAILED if failed else Outcome.PASSED
+    )
+    return replace(attempt, outcome=outcome, checks=checks, problem=problem)
+
+
+def _has_unknown_cost(run: Run) -> bool:
+    answered = (s for s in run.steps if s.kind == Kind.LLM and (s.http_status or not s.is_error))
+    return run.cost_usd is None and any((step.http_status or 0) < 400 for step in answered)
+
+
+def _as_if_paid(recording: Recording) -> Recording:
+    """A served call costs nothing, and an assertion on cost could then never fail."""
+    spans = (
+        replace(span, attributes={k: v for k, v in span.attributes.items() if k != attr.SERVED})
+        for span in recording.spans
+    )
+    return Recording(recording.run_id, tuple(spans))

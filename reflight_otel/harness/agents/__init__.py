@@ -1,0 +1,1 @@
+"""Runs a case's agent in a sandbox, and brings back what it did."""

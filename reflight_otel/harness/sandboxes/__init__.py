@@ -1,0 +1,1 @@
+"""Where an attempt runs. To add a sandbox, subclass `base.Sandbox` and list it in `table.py`."""

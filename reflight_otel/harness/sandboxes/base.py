@@ -1,0 +1,101 @@
+"""What every sandbox can do."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final, TypeAlias
+
+from reflight_otel.harness.cases import Case
+from reflight_otel.harness.world import Completed, with_project
+from reflight_otel.schemas.errors import ReflightError
+
+Output: TypeAlias = Callable[[bytes], None]
+_MOST_OUTPUT: Final = 16_000
+
+
+class SandboxError(ReflightError):
+    """The agent did not get its chance, so the attempt says nothing about it."""
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxOptions:
+    name: str = "local"
+    network: bool = True
+    pass_env: tuple[str, ...] = ()
+    """Variables of ours to set for an agent that runs on another machine."""
+
+
+class Sandbox(ABC):
+    """One attempt's workspace, and a `World` for its assertions. Close it, even unstarted."""
+
+    confines = True
+    """Whether what runs in it cannot change this machine."""
+    workspace: str
+    scratch: str
+    """A writable folder beside the workspace, for the recorder."""
+    project: str
+    python: str
+
+    def __init__(self, options: SandboxOptions, case: Case, project: Path) -> None:
+        self.options, self.case, self.local_project = options, case, project
+        self.environment: dict[str, str] = {}
+        """Set for every command."""
+
+    @classmethod
+    @abstractmethod
+    def check(cls, options: SandboxOptions) -> None:
+        """Raises `SandboxError` if none could start on this machine."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def execute(
+        self,
+        command: Sequence[str],
+        timeout_s: float,
+        environment: Mapping[str, str] | None = None,
+        on_stdout: Output | None = None,
+    ) -> Completed:
+        """The result holds the end of the output that `on_stdout` did not take.
+
+        What the command leaves running goes on until the sandbox is halted or closed.
+        """
+
+    @abstractmethod
+    def read(self, path: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write(self, path: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def halt(self) -> None:  # noqa: B027
+        """End every process now, where that is possible without closing."""
+
+    def recorder_environment(self) -> dict[str, str]:
+        """Make reflight-otel importable, and give the variables that this takes."""
+        return {}
+
+    def run(self, command: str) -> Completed:
+        shell = ["/bin/sh", "-c", with_project(command, self.project)]
+        return self.execute(shell, self.case.timeout_s)
+
+    def path_of(self, path: str) -> str:
+        return os.path.join(self.workspace, path)
+
+
+class Tail:
+    """The end of a command's output."""
+
+    def __init__(self) -> None:
+        self._data = b""
+
+    def add(self, data: bytes) -> None:
+        self._data = (self._data + data)[-_MOST_OUTPUT:]
+
+    def __str__(self) -> str:
+        return self._data.decode(errors="replace")
