@@ -200,8 +200,10 @@ def fork_command(
     layout: Layout,
     *,
     echo_to: int | None = 1,
+    should_end: Callable[[], bool] = bool,
 ) -> tuple[Recorded, Result]:
     replay = Replay.prepare(recording, options, shared=True)
+    hangs = hangs_after_stop(replay)
     try:
         recorded = record_command(
             replace(program, environment={**replay_environment(replay), **program.environment}),
@@ -209,7 +211,7 @@ def fork_command(
             layout,
             echo_to=echo_to,
             attributes={attr.RUN_FORKED_FROM: recording.run_id},
-            should_end=hangs_after_stop(replay),
+            should_end=lambda: hangs() or should_end(),
         )
         return recorded, replay.conclude()
     finally:
