@@ -11,6 +11,7 @@ from reflight_otel.capture.policy import Delivery, Ended, Opened, Ticket
 from reflight_otel.capture.redaction.environment import remember
 from reflight_otel.capture.scope import Scope
 from reflight_otel.instrument import discovery, http_rules
+from reflight_otel.instrument.abridging import Abridger
 from reflight_otel.instrument.outcomes import shielded
 from reflight_otel.instrument.tool_requests import Answer, ToolRequests
 from reflight_otel.providers import apis, wire
@@ -96,7 +97,7 @@ class Exchange:
 
 async def begin(scope: Scope, target: Target, body: bytes, flow: Flow) -> Exchange | None:
     """None if the body shows that this is not a call to record after all."""
-    document = _document(body) if target.method == "POST" else None
+    document = _document(scope, body) if target.method == "POST" else None
     api = apis.classify(target.method, target.url.path, document)
     if api is None and not target.recorded_anyway:
         return None
@@ -118,8 +119,8 @@ async def begin(scope: Scope, target: Target, body: bytes, flow: Flow) -> Exchan
     return Exchange(scope, await scope.policy.begin(call, flow), answer)
 
 
-def _document(body: bytes) -> dict[str, Any] | None:
-    document = wire.loads(body)
+def _document(scope: Scope, body: bytes) -> dict[str, Any] | None:
+    document = wire.loads(scope.state(Abridger).abridged(body))
     return document if isinstance(document, dict) else None
 
 

@@ -1,8 +1,7 @@
 """Finds the recorded call that a live call repeats."""
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,10 +32,11 @@ class Matcher:
         self._volatile = volatile
         self._keys: dict[Recorded, bytes] = {}
         self._groups: dict[_Group, list[Recorded]] = defaultdict(list)
+        self._lanes: dict[tuple[_Group, str], deque[Recorded]] = defaultdict(deque)
         for call in index.calls:
-            self._groups[_group(call.kind, call.name, call.within, call.span.attributes)].append(
-                call
-            )
+            group = _group(call.kind, call.name, call.within, call.span.attributes)
+            self._groups[group].append(call)
+            self._lanes[group, call.lane].append(call)
 
     def masked(self, call: Call) -> Call:
         """The call as it would have been recorded, which is how it is matched and shown."""
@@ -55,12 +55,23 @@ class Matcher:
         """The first unused match, by preference one that the same thread or task made."""
         call = self.masked(call)
         with self._board.locked():
-            free = [c for c in self._peers(call) if not self._board.is_taken(c.step)]
-            free.sort(key=lambda recorded: recorded.lane != call.lane.path)
-            found = self._first_match(call, free)
+            found = self._first_match(call, self._free(call))
             if found:
                 self._board.take(found.step)
             return found
+
+    def _free(self, call: Call) -> Iterator[Recorded]:
+        group, is_taken = (
+            _group(call.kind, call.name, call.within, call.attributes),
+            self._board.is_taken,
+        )
+        own = self._lanes.get((group, call.lane.path), deque())
+        while own and is_taken(own[0].step):
+            own.popleft()
+        yield from (recorded for recorded in own if not is_taken(recorded.step))
+        for recorded in self._peers(call):
+            if not is_taken(recorded.step) and recorded.lane != call.lane.path:
+                yield recorded
 
     def again(self, call: Call) -> Recorded | None:
         """The last match, used or not."""
@@ -70,12 +81,11 @@ class Matcher:
     def _peers(self, call: Call) -> list[Recorded]:
         return self._groups.get(_group(call.kind, call.name, call.within, call.attributes), [])
 
-    def _first_match(self, call: Call, candidates: list[Recorded]) -> Recorded | None:
-        # An unchanged program sends the very same bytes, and then nothing need be parsed.
-        digest = hashlib.sha256(call.body).hexdigest()
+    def _first_match(self, call: Call, candidates: Iterable[Recorded]) -> Recorded | None:
         key = None
         for recorded in candidates:
-            if recorded.span.text(attr.sha256_of(attr.REQUEST)) == digest:
+            # An unchanged program sends the very same bytes, and then nothing need be parsed.
+            if recorded.span.data(attr.REQUEST) == call.body:
                 return recorded
             key = key or key_of(self.document(call))
             if recorded not in self._keys:
