@@ -52,7 +52,9 @@ class Retake:
             ticket = self.recorder.start(call)
             self._recorded_id[ticket.span_id] = source.span_id
             self._replayer.board.log("retaken", [ticket.span_id, source.span_id])
-            return Relay(source, ticket)
+            relay = Relay(source, ticket)
+            relay.label = source.label or ticket.label  # The recorded draws are kept by it.
+            return relay
         ticket = self.recorder.start(replace(call, attributes={**call.attributes, attr.SERVED: 1}))
         copy_nested(self.recorder, self._by_id[source.span_id or ""], ticket)
         return Relay(source, ticket)
