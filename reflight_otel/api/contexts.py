@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
-from reflight_otel.api import recorders
+from reflight_otel.api import handover, recorders
 from reflight_otel.capture.identity import Identity, application_span
 from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.recorder import Recorder
+from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.capture.redaction.rules import Rule
 from reflight_otel.capture.scope import Scope, current, entered
 from reflight_otel.capture.settings import Settings
@@ -99,6 +100,15 @@ def record_block(settings: Settings, layout: Layout) -> Iterator[RunHandle]:
         if settings.redact:
             replay.use_rules(settings.redact)
         yield handle_of(replay.index.recording)
+        return
+    if outer and isinstance(outer.policy, Recorder) and handover.ATTEMPT in os.environ:
+        run, joined = outer.policy.run, outer.policy
+        if settings.redact:
+            run.use(Redactor(settings.redact))
+        if settings.governor != outer.settings.governor:
+            joined = recorders.recorder_for(run, settings, layout)
+        with entered(replace(outer, policy=joined, settings=settings)):
+            yield RunHandle(run.identity.run_id, run.identity.trace_id, settings.task)
         return
     identity = Identity.new(application_span())
     recorder = recorders.new_recorder(

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from reflight_otel.api.handover import ATTEMPT
 from reflight_otel.api.notices import notify
 from reflight_otel.schemas.layout import Layout
 
@@ -27,7 +28,7 @@ def fold_in_child(layout: Layout, *, wait: bool) -> None:
     try:
         running = [child for child in _children.get(layout, ()) if child.poll() is None]
         _children[layout] = running
-        if (running and not wait) or not _has_files(layout.journals):
+        if ATTEMPT in os.environ or (running and not wait) or not _has_files(layout.journals):
             return
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "reflight_otel.api.fold_child", layout.root],

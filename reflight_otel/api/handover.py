@@ -14,6 +14,8 @@ RUN: Final = "_REFLIGHT_RUN"
 REPLAY: Final = "_REFLIGHT_REPLAY"
 MAIN: Final = "_REFLIGHT_MAIN"
 """The id of the first Python process, which an `exec` keeps."""
+ATTEMPT: Final = "_REFLIGHT_ATTEMPT"
+"""The program is an attempt of a batch: one run, whose journals the harness takes unfolded."""
 OFF: Final = "_REFLIGHT_OFF"
 BOOT_FOLDER: Final = str(Path(__file__).with_name("boot"))
 

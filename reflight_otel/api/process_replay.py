@@ -13,6 +13,7 @@ from reflight_otel.api.exits import Exit
 from reflight_otel.api.replays import Replay, in_words
 from reflight_otel.api.warm import lessons
 from reflight_otel.capture import faults
+from reflight_otel.capture.policy import Policy
 from reflight_otel.capture.recorder import Recorder
 from reflight_otel.capture.scope import Scope, set_process_scope
 from reflight_otel.capture.settings import Settings
@@ -21,6 +22,7 @@ from reflight_otel.instrument.subprocesses import inherited_place
 from reflight_otel.replay.fork import Fork
 from reflight_otel.replay.options import Options, patience
 from reflight_otel.replay.replayer import Replayer
+from reflight_otel.replay.retake import Retake
 from reflight_otel.schemas.errors import ReplayDivergence
 from reflight_otel.schemas.layout import Layout
 
@@ -34,10 +36,12 @@ def join(folder: Path, new_recorder: Callable[[Settings], Recorder]) -> None:
     def tell_owner(exit: Exit) -> None:
         if main and pid == os.getpid() and exit.error and not _is_divergence(exit.error):
             replay.board.log("crash", in_words(exit.error))
+        if replay.options.retake:
+            return  # Its recorder has yet to seal the run, and sees to a kill.
         if main and pid == os.getpid() and not exit.status and replay.board.entries("killed"):
             exits.leave_now(1)  # As the recorded program did, when it swallowed the kill.
 
-    replayer = _start(replay, new_recorder if replay.options.fork else None)
+    replayer = _start(replay, new_recorder)
     if main and replay.options.step is not None:
         from reflight_otel.replay.stepper import Stepper
 
@@ -88,7 +92,9 @@ def own(ref: str) -> None:
 def _start(replay: Replay, new_recorder: Callable[[Settings], Recorder] | None = None) -> Replayer:
     settings = replay.prepare_seams(Settings.from_environment())
     replayer = replay.replayer(settings)
-    policy = Fork(replayer, new_recorder(settings)) if new_recorder else replayer
+    policy: Policy = replayer
+    if new_recorder and (replay.options.fork or replay.options.retake):
+        policy = (Fork if replay.options.fork else Retake)(replayer, new_recorder(settings))
     _hide_tracebacks_of_divergences()
     set_process_scope(Scope(policy, settings, *inherited_place()))
     return replayer

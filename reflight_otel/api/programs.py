@@ -34,12 +34,12 @@ def program_for(
         raise ReflightError("give either --agent or a command, not both")
     root = recording.root
     task = root.text(attr.RUN_TASK) if root else None
+    own = _of_attempt(recording)
     if agent:
-        return Program(
-            function_command(agent), None, _as_variable(task or _first_prompt(recording))
-        )
+        task = task or _first_prompt(recording)
+        return Program(function_command(agent), None, own | _as_variable(task))
     if command:
-        return Program(command, None, _as_variable(task))
+        return Program(command, None, own | _as_variable(task))
     recorded = root.json(attr.RUN_COMMAND, []) if root else []
     if not (root and recorded):
         raise ReplayRefused(f"run {recording.run_id} has no recorded command. {_REMEDY}")
@@ -56,7 +56,7 @@ def program_for(
     folder = root.text(attr.RUN_CWD)
     if folder and not os.path.isdir(folder):
         raise ReplayRefused(f"the run's folder, {folder}, is gone. {_REMEDY}")
-    return Program(list(map(str, recorded)), folder, _as_variable(task))
+    return Program(list(map(str, recorded)), folder, own | _as_variable(task))
 
 
 def function_command(agent: str) -> list[str]:
@@ -70,6 +70,16 @@ def _first_prompt(recording: Recording) -> str | None:
     first = next((span for span in recording.calls if span.kind == Kind.LLM), None)
     messages = request_of(first).messages if first else ()
     return next((m.text for m in reversed(messages) if m.role == "user" and m.text), None)
+
+
+def _of_attempt(recording: Recording) -> dict[str, str]:
+    """What `reflight run` told the agent."""
+    root = recording.root
+    if root is None or (number := root.integer(attr.RUN_ATTEMPT)) is None:
+        return {}
+    model = root.json(attr.RUN_SETTINGS, {}).get("model_override")
+    is_named = isinstance(model, str) and model.isprintable()
+    return {"REFLIGHT_ATTEMPT": str(number), **({"REFLIGHT_MODEL": model} if is_named else {})}
 
 
 def _as_variable(task: str | None) -> dict[str, str]:

@@ -83,6 +83,10 @@ def new_recorder(
 ) -> Recorder:
     exits.on_exit(_end_process)
     run = Run(identity, sink_for(layout), describe, Redactor(settings.redact))
+    return recorder_for(run, settings, layout)
+
+
+def recorder_for(run: Run, settings: Settings, layout: Layout) -> Recorder:
     if settings.governor == Governor():
         return Recorder(run)
     from reflight_otel.capture.governor import GovernedRecorder

@@ -34,6 +34,8 @@ class Settings:
     """Whether the clock and chance are recorded."""
     draw_secrets: bool = False
     """Whether `secrets` and `os.urandom` are too."""
+    model_override: str | None = None
+    """Asked for in place of any model that the agent names."""
     governor: Governor = _NO_LIMITS
     redact: tuple[Any, ...] = ()
     """Rules beyond the built-in one for credentials. Only strings reach another process."""
@@ -93,12 +95,17 @@ class Settings:
             value, default = recorded.get(name), getattr(Settings(), name)
             if isinstance(default, bool):
                 given[name] = value if isinstance(value, bool) else default
+            elif default is None:
+                given[name] = value if isinstance(value, str) else None
             elif isinstance(value, list):
                 given[name] = [item for item in value if isinstance(item, str)]
         return self.override(**given)
 
 
-_TRAVEL = ("tools", "discover", "packages", "http", "headers", "volatile", "draws", "draw_secrets")
+_TRAVEL = (
+    *("tools", "discover", "packages", "http", "headers", "volatile"),
+    *("draws", "draw_secrets", "model_override"),
+)
 
 
 def _variable(name: str) -> str:

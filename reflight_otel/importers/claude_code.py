@@ -1,10 +1,12 @@
 """Claude Code's stream-json as a run, a line at a time."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Final
 
+from reflight_otel.capture.redaction.redactor import Redactor
+from reflight_otel.importers.claude_code_results import own_share, with_figures
 from reflight_otel.importers.claude_code_totals import Answer, reconcile
 from reflight_otel.importers.conversion import Conversion, Draft, body, derived_id, value
 from reflight_otel.providers import wire
@@ -13,7 +15,7 @@ from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind, RunStatus
 from reflight_otel.schemas.errors import FormatError
 from reflight_otel.schemas.json_files import Entry, broken
-from reflight_otel.schemas.span import Span
+from reflight_otel.schemas.span import Attributes, Span
 
 SOURCE: Final = "claude-code"
 RATE_LIMITS: Final = "rate_limits"
@@ -21,6 +23,9 @@ RATE_LIMITS: Final = "rate_limits"
 _NO_REPLAY: Final = "a Claude Code transcript does not hold the requests that were sent"
 _OF_THE_RESULT: Final = ("subtype", "num_turns", "duration_api_ms", "total_cost_usd")
 _ENDINGS: Final = {"success": "", "error_max_turns": "max_turns_exceeded"}
+_BLOCKS: Final = (
+    "text", "thinking", "redacted_thinking", "tool_use", "tool_result", "image", "document",
+)  # fmt: skip
 _NOT_A_MODEL: Final = "<synthetic>"
 """What Claude Code names as the model of a message that it wrote itself."""
 
@@ -32,13 +37,27 @@ def is_transcript_line(line: Any) -> bool:
 class ClaudeCodeReader:
     """One run. A model call ends only with the run, since the result line corrects its usage."""
 
-    def __init__(self, run_id: str, start_ns: int, *, name: str = SOURCE, task: str = "") -> None:
+    def __init__(
+        self,
+        run_id: str,
+        start_ns: int,
+        *,
+        name: str = SOURCE,
+        task: str = "",
+        attributes: Attributes | None = None,
+        redactor: Redactor | None = None,
+    ) -> None:
         self.run_id = run_id
         self.is_over = False
+        self.earlier: Document = {}
+        """The result line of the session's run before this one."""
         self.rate_limits: list[Document] = []
-        self._conversion = Conversion(SOURCE, run_id, start_ns)
-        self._about = {attr.RUN_NAME: name, attr.RUN_AGENT: SOURCE, attr.RUN_TASK: task}
+        self._conversion = Conversion(SOURCE, run_id, start_ns, redactor=redactor)
+        named = {attr.RUN_NAME: name, attr.RUN_AGENT: SOURCE, attr.RUN_TASK: task}
+        self._about = {**(attributes or {}), **named}
         self._start_ns = self._now_ns = start_ns
+        self._unknown: set[str] = set()
+        self._unread: set[str] = set()
         self._answers: dict[str, Answer] = {}
         self._tools: dict[str, Draft] = {}
         self._unsent: dict[str | None, list[Document]] = {}
@@ -61,20 +80,27 @@ class ClaudeCodeReader:
             raise FormatError(f'the {line["type"]} line needs "message", an object')
         match line["type"]:
             case "assistant":
-                return self._said(line["message"], agent)
+                return self._said(with_figures(self._looked_over(line), self._unread), agent)
             case "user":
-                return self._heard(line["message"], agent)
+                return self._heard(self._looked_over(line), agent)
             case "rate_limit_event":
                 self.rate_limits.append(mapping(line.get("rate_limit_info")))
             case "system" if line.get("subtype") == "init":
                 self._about[attr.RUN_CWD] = string(line.get("cwd")) or ""
             case "result":
-                return self._end(line)
+                shown = [answer.usage for answer in self._answers.values()]
+                return self._end(own_share(with_figures(line, self._unread), self.earlier, shown))
         return []
 
     def close(self) -> list[Span]:
         """At the end of the stream. Without a result line the run is incomplete."""
         return [] if self.is_over else self._end(None)
+
+    def _looked_over(self, line: Document) -> Document:
+        message = mapping(line["message"])
+        kinds = (block.get("type") for block in objects(message.get("content")))
+        self._unknown.update(str(kind)[:40] for kind in kinds if kind not in _BLOCKS)
+        return message
 
     def _said(self, message: Document, agent: str | None) -> list[Span]:
         spans, key = [], string(message.get("id")) or f"message {len(self._answers)}"
@@ -140,7 +166,7 @@ class ClaudeCodeReader:
             attr.RUN_STATUS: (status if result else RunStatus.INCOMPLETE).value,
             attr.RUN_NO_REPLAY: _NO_REPLAY,
             attr.RUN_ENDED_AS: _ENDINGS.get(subtype, subtype),
-            attr.RUN_NOTES: json.dumps(_notes(self.rate_limits)) if self.rate_limits else "",
+            attr.RUN_NOTES: json.dumps(notes) if (notes := list(self._notes())) else "",
             attr.SOURCE_FIELDS: wire.dumps({**kept, RATE_LIMITS: self.rate_limits}),
         }
         payloads = {attr.FINAL_TEXT: wire.encodable(text).encode()} if text else {}
@@ -148,6 +174,15 @@ class ClaudeCodeReader:
         # An open root lets the whole transcript complete the run later.
         end_ns = max(self._now_ns, self._start_ns + _duration_ns(stated)) if result else None
         return [*spans, self._conversion.root(attributes, payloads, end_ns, error)]
+
+    def _notes(self) -> Iterator[str]:
+        if self.rate_limits:
+            statuses = dict.fromkeys(str(info.get("status")) for info in self.rate_limits)
+            yield f"rate-limit events: {len(self.rate_limits)} ({', '.join(statuses)})"
+        if kinds := ", ".join(sorted(self._unknown)):
+            yield f"blocks of an unknown type were not read as text, tool calls or results: {kinds}"
+        if names := ", ".join(sorted(self._unread)):
+            yield f"figures that are not numbers were left out of the totals: {names}"
 
 
 def read_transcript(
@@ -160,6 +195,7 @@ def read_transcript(
         if mapping(entry.value).get("type") == "result":
             runs.append([])
     spans = []
+    results: dict[str, Document] = {}
     for run in runs:
         lines = [mapping(entry.value) for entry in run]
         said = [line for line in lines if line.get("type") in ("assistant", "result")]
@@ -167,8 +203,10 @@ def read_transcript(
         mark = mapping(first.get("message")).get("id") or first.get("uuid")
         session = next(filter(None, (line.get("session_id") for line in lines)), None)
         start_ns = next(filter(None, map(_time_in, lines)), None)
-        start_ns = start_ns or saved_ns - _duration_ns(lines[-1] if lines else {})
+        last = with_figures(lines[-1], set()) if lines else {}
+        start_ns = start_ns or saved_ns - _duration_ns(last)
         reader = ClaudeCodeReader(derived_id(SOURCE, session, mark), start_ns, name=run_name)
+        reader.earlier, results[str(session)] = results.get(str(session), {}), last
         for place, line in run:
             try:
                 spans += reader.feed(line)
@@ -184,11 +222,6 @@ def _plain(content: Any) -> Any:
     texts = [string(block.get("text")) for block in objects(content)]
     is_text = isinstance(content, list) and len(texts) == len(content) and all(texts)
     return "\n".join(filter(None, texts)) if is_text else content
-
-
-def _notes(rate_limits: list[Document]) -> list[str]:
-    statuses = ", ".join(dict.fromkeys(str(info.get("status")) for info in rate_limits))
-    return [f"rate-limit events: {len(rate_limits)} ({statuses})"]
 
 
 def _duration_ns(result: Document) -> int:

@@ -54,13 +54,20 @@ class Draft:
 class Conversion:
     """Calls take their steps in the order in which they are first given."""
 
-    def __init__(self, source: str, run_id: str, start_ns: int, trace_id: str | None = None):
+    def __init__(
+        self,
+        source: str,
+        run_id: str,
+        start_ns: int,
+        trace_id: str | None = None,
+        redactor: Redactor | None = None,
+    ) -> None:
         self.run_id, self._source = run_id, source
         self._trace_id = trace_id or derived_id(run_id, "trace", size=16)
         self._root_id = derived_id(run_id, "root")
         self._start_ns = self._latest_ns = _bounded(start_ns)
         self._places: dict[str, tuple[int, int]] = {}
-        self._redactor = Redactor.from_environment()
+        self._redactor = redactor or Redactor.from_environment()
         self._chain = Chain()
 
     def call(self, draft: Draft) -> Span:

@@ -11,7 +11,7 @@ from typing import Any
 from reflight_otel.capture.flow import ASYNC, BLOCKING, END, Flow, run_blocking
 from reflight_otel.capture.policy import Ended, Opened, cannot_serve
 from reflight_otel.capture.scope import Scope, current, entered
-from reflight_otel.instrument import exchanges
+from reflight_otel.instrument import exchanges, model_override
 from reflight_otel.instrument.error_text import ended_without_credentials
 from reflight_otel.instrument.exchanges import Exchange
 from reflight_otel.instrument.outcomes import raise_if_error
@@ -73,6 +73,7 @@ class _Proxy:
         target = exchanges.target_of(self._scope, request.method, str(request.url), request.headers)
         if target:
             body = await flow.result(request.read() if flow.blocks else request.aread())
+            target, request, body = model_override.in_httpx(self._scope, target, request, body)
             exchange = await exchanges.begin(self._scope, target, body, flow)
         if exchange is None:
             return await flow.result(send(request))

@@ -8,7 +8,7 @@ from typing import Any
 from reflight_otel.capture.flow import BLOCKING, run_blocking
 from reflight_otel.capture.policy import Ended, Opened, cannot_serve
 from reflight_otel.capture.scope import current, entered
-from reflight_otel.instrument import exchanges, http_rules, requests_bodies
+from reflight_otel.instrument import exchanges, http_rules, model_override, requests_bodies
 from reflight_otel.instrument.error_text import ended_without_credentials
 from reflight_otel.instrument.exchanges import Exchange
 from reflight_otel.instrument.outcomes import raise_if_error, shielded
@@ -35,6 +35,8 @@ def _send(wrapped: Any, adapter: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     body = request.body
     pieces = list(_pieces_of(body))
+    target = model_override.in_requests(scope, target, request, pieces)
+    body = request.body
     exchange = run_blocking(exchanges.begin(scope, target, b"".join(pieces), BLOCKING))
     if exchange and exchange.served:
         return _serve(exchange, adapter, request)

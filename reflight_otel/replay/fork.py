@@ -110,30 +110,8 @@ class Fork:
         if recorded.step in self._results and isinstance(source, Served):
             source.substitute(edited(recorded, self._results[recorded.step]))
         else:
-            self._copy_nested(recorded, ticket)
+            copy_nested(self.recorder, recorded, ticket)
         return Relay(source, ticket)
-
-    def _copy_nested(self, outer: Recorded, into: Ticket) -> None:
-        """So that the fork is a complete run, which can itself be forked inside this tool."""
-        for inner in (inner for inner in outer.nested if inner.within == outer.span.span_id):
-            span = inner.span
-            kept = {
-                name: span.attributes[name] for name in _OF_THE_REQUEST if name in span.attributes
-            }
-            copy = self.recorder.start(
-                Call(
-                    kind=Kind(inner.kind),
-                    name=inner.name,
-                    body=span.data(attr.REQUEST),
-                    attributes={**kept, attr.SERVED: 1},
-                    lane=Lane(inner.lane),
-                    within=into.span_id,
-                    site=span.text(attr.SITE),
-                )
-            )
-            self._copy_nested(inner, copy)
-            for delivery in inner.deliveries():
-                copy.report(delivery)
 
     def infer(self, call: Call, ended: Ended) -> None:
         self.recorder.infer(call, ended)
@@ -153,3 +131,24 @@ class Fork:
 
     def set_final_text(self, text: str) -> None:
         self.recorder.set_final_text(text)
+
+
+def copy_nested(recorder: Recorder, outer: Recorded, into: Ticket) -> None:
+    """So that the fork is a complete run, which can itself be forked inside this tool."""
+    for inner in (inner for inner in outer.nested if inner.within == outer.span.span_id):
+        span = inner.span
+        kept = {name: span.attributes[name] for name in _OF_THE_REQUEST if name in span.attributes}
+        copy = recorder.start(
+            Call(
+                kind=Kind(inner.kind),
+                name=inner.name,
+                body=span.data(attr.REQUEST),
+                attributes={**kept, attr.SERVED: 1},
+                lane=Lane(inner.lane),
+                within=into.span_id,
+                site=span.text(attr.SITE),
+            )
+        )
+        copy_nested(recorder, inner, copy)
+        for delivery in inner.deliveries():
+            copy.report(delivery)

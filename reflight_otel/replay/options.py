@@ -31,6 +31,8 @@ class Options:
 
     step: int | None = None
     """Pause in the debugger from this step on."""
+    retake: bool = False
+    """Also record what the program does now, as a new run."""
     fork: bool = False
     at: int | None = None
     """The first step that a fork does not serve. None: the first that differs."""
