@@ -74,13 +74,14 @@ def reading_of(span: Span, derived: Attributes) -> Row:
 def _add_model_call(row: Row, span: Span, attributes: Attributes) -> None:
     response, cost = response_of(span), attributes.get(attr.COST_USD)
     requests = response.tool_requests
+    answered = (span.integer(attr.HTTP_STATUS) or 0) < 400
     row |= {name: getattr(response.usage, name) for name in _TOKENS}
     row |= {
         "provider": attributes.get("gen_ai.provider.name"),
         "request_model": attributes.get("gen_ai.request.model"),
         "model": response.model,
         "cost_usd": cost if isinstance(cost, int | float) and math.isfinite(cost) else None,
-        "requested_tools": [request.name for request in requests],
+        "requested_tools": [request.name for request in requests] if answered else None,
         "requested_arguments": to_json([r.arguments for r in requests]) if requests else None,
         "finish_reason": response.choices[0].finish_reason if response.choices else None,
         "result": response.text or None,
