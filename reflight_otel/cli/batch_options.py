@@ -26,6 +26,7 @@ from reflight_otel.schemas.layout import Layout
 
 INTERRUPTED: Final = 130
 """The exit status after Ctrl-C."""
+_MOST_NOTICES: Final = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -149,6 +150,9 @@ def _explain(batch: Batch) -> None:
             "--budget cannot be kept, since the cost of a call is unknown, so no more attempts "
             "start. Give the model a price in prices.json, or have streams report their usage."
         )
+    said = dict.fromkeys(notice for attempt in batch.attempts for notice in attempt.notices)
+    for notice in list(said)[:_MOST_NOTICES]:
+        notify(f"{batch.case.name}: {notice}")
     if any(attempt.other_runs for attempt in batch.attempts):
         notify(f"{batch.case.name} made runs of its own. They are stored, but were not judged.")
 

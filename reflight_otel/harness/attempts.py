@@ -1,5 +1,6 @@
 """One attempt at a case: a fresh workspace, a recorded run, and a verdict."""
 
+import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reflight_otel.analysis.runs import run_of
+from reflight_otel.capture.redaction.environment import is_secret_name, remember
 from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.harness.agents import claude_code, command
 from reflight_otel.harness.agents.base import AttemptSpec, Played
@@ -56,6 +58,8 @@ class Attempt:
     known_cost_usd: float = 0.0
     other_runs: tuple[Recording, ...] = ()
     """Those that the agent drew apart, such as a server's requests. They are not judged."""
+    notices: tuple[str, ...] = ()
+    """What the recorder said on the agent's stderr, such as that it could not start."""
     broken_case: str | None = None
     """An assertion could not be applied, which ends the batch."""
 
@@ -80,6 +84,7 @@ class Attempt:
 def run_attempt(spec: AttemptSpec) -> Attempt:
     """Shares nothing with other attempts, and writes nothing to the user's store."""
     spec = _settled(spec)
+    remember(value for name, value in spec.environment("").items() if is_secret_name(name))
     kind, mask = SANDBOXES[spec.sandbox.name], Redactor(spec.settings.redact).text
     with closing(kind(spec.sandbox, spec.case, spec.project.here())) as sandbox:
         try:
@@ -97,7 +102,9 @@ def run_attempt(spec: AttemptSpec) -> Attempt:
                 Path(folder, "prices.json").write_bytes(spec.price_file)
             attempt = _judged(spec, sandbox, played, Layout(Path(folder)))
     checks = tuple(replace(check, message=mask(check.message)) for check in attempt.checks)
-    return replace(attempt, checks=checks, problem=attempt.problem and mask(attempt.problem))
+    notices = tuple(map(mask, re.findall(r"^reflight: (.+)", played.stderr, re.MULTILINE)))
+    problem = attempt.problem and mask(attempt.problem)
+    return replace(attempt, checks=checks, problem=problem, notices=notices)
 
 
 def _settled(spec: AttemptSpec) -> AttemptSpec:

@@ -133,6 +133,15 @@ def test_what_a_setup_command_starts_lasts_until_the_attempt_ends(project):
     assert done.passed and not is_running((project.path / "pid").read_text())
 
 
+def test_a_python_that_cannot_be_recorded_is_not_passed_over_in_silence(project):
+    project.write("hide/reflight_otel.py", "raise ImportError('not here')")
+    done = attempt(
+        project, """command: [sh, -c, 'PYTHONPATH=$0/hide:$PYTHONPATH python -c 1', "{project}"]"""
+    )
+    (notice,) = done.notices
+    assert "it is not recorded" in notice
+
+
 def test_the_stores_own_prices_apply(project, server):
     project.write(".reflight/prices.json", json.dumps({"ours": {"input": 1000, "output": 0}}))
     write_agent(project, "ask('hi')")

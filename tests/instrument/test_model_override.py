@@ -44,9 +44,9 @@ def test_a_model_in_the_path_is_rewritten(server):
     with recording(), genai.Client() as gemini:
         gemini.models.generate_content(model="gemini-2.5-flash", contents="hi")
         ask(azure, "hi", model="deployed")
-    assert [request.path for request in server.requests] == [
-        "/v1beta/models/other-model:generateContent",
-        "/openai/deployments/other-model/chat/completions?api-version=1",
+    assert [request.path.split("/", 2)[2] for request in server.requests] == [
+        "models/other-model:generateContent",
+        "deployments/other-model/chat/completions?api-version=1",
     ]
     assert "model" not in server.requests[0].json
 

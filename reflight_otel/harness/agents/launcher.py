@@ -73,7 +73,7 @@ def launch(request: Request, folder: Path) -> Report:
     program = Program(request.command, os.getcwd(), own)
     if request.options is None:
         return _record(request, program, settings, folder, None)
-    given = {k: tuple(v) if isinstance(v, list) else v for k, v in request.options.items()}
+    given: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in request.options.items()}
     replay = Replay.prepare(read_recording(folder / SERVED), Options(**given), shared=True)
     try:
         os.environ.update({**replay.placeholders(), **telemetry.QUIET})
