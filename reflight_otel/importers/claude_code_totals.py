@@ -13,7 +13,7 @@ from reflight_otel.providers.wire import Document, count, mapping, objects
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind
 
-_COUNTS: Final = {
+COUNTS: Final = {
     "input_tokens": ("inputTokens", 1.0),
     "output_tokens": ("outputTokens", 5.0),
     "cache_read_input_tokens": ("cacheReadInputTokens", 0.1),
@@ -37,7 +37,9 @@ class Answer:
     def add(self, message: Document, now_ns: int) -> None:
         wire.update(self.message, message)
         wire.update(self.usage, message.get("usage"))
-        self.content += [b for b in objects(message.get("content")) if b not in self.content]
+        given = wire.array(message.get("content"))
+        blocks = objects([{"type": "text", "text": b} if isinstance(b, str) else b for b in given])
+        self.content += [block for block in blocks if block not in self.content]
         self.end_ns = now_ns
 
     def tokens(self, name: str) -> int:
@@ -62,7 +64,7 @@ def reconcile(answers: list[Answer], result: Document, now_ns: int) -> list[Answ
             answers.append(unseen := _unseen(name, model, now_ns))
             its = [unseen]
         last = next((answer for answer in reversed(its) if answer.draft.within), its[-1])
-        _top_up(last, its, {ours: spent.get(theirs) for ours, (theirs, _) in _COUNTS.items()})
+        _top_up(last, its, {ours: spent.get(theirs) for ours, (theirs, _) in COUNTS.items()})
         _share(spent.get("costUSD"), its)
     total = result.get("total_cost_usd", result.get("cost_usd"))
     if not by_model or any(attr.COST_USD not in answer.draft.attributes for answer in answers):
@@ -71,7 +73,7 @@ def reconcile(answers: list[Answer], result: Document, now_ns: int) -> list[Answ
 
 
 def _top_up(last: Answer, answers: Sequence[Answer], totals: Document) -> None:
-    for name in _COUNTS:
+    for name in COUNTS:
         if (total := count(totals.get(name))) is not None:
             missing = total - sum(answer.tokens(name) for answer in answers)
             last.usage[name] = last.tokens(name) + max(missing, 0)
@@ -88,7 +90,7 @@ def _share(cost: Any, answers: Sequence[Answer]) -> None:
     if type(cost) not in (int, float) or not 0 <= cost < _DEAREST:
         return
     weights = [
-        sum(a.tokens(name) * weight for name, (_, weight) in _COUNTS.items()) for a in answers
+        sum(a.tokens(name) * weight for name, (_, weight) in COUNTS.items()) for a in answers
     ]
     total = sum(weights)
     for answer, weight in zip(answers, weights, strict=True):

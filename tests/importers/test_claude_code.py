@@ -82,3 +82,29 @@ def test_the_output_says_why_it_does_not_replay_and_keeps_rate_limits(tmp_path):
     output = command("import", saved(tmp_path / "a.jsonl", transcript())).stdout
     assert "does not replay: a Claude Code transcript does not hold the requests" in output
     assert "rate-limit events: 1 (allowed_warning)" in output
+
+
+def test_figures_in_quotes_count_and_what_is_not_understood_is_named(tmp_path):
+    lines = transcript(total_cost_usd="0.5", usage={"input_tokens": "30", "output_tokens": "many"})
+    lines[1]["message"]["content"].append({"type": "mcp_tool_use", "id": "t2", "name": "find"})
+    lines[6]["message"] |= {"content": "One file.", "usage": {"output_tokens": "7"}}
+    (run,) = imported(saved(tmp_path / "a.jsonl", lines))
+    assert (run["input_tokens"], run["output_tokens"], run["cost_usd"]) == (130, 8, 0.5)
+    assert [note.rpartition(": ")[2] for note in run["notes"][1:]] == [
+        "mcp_tool_use",
+        "output_tokens",
+    ]
+    assert open_store().run("last").steps[-1].result == "One file."
+
+
+@pytest.mark.parametrize("turns_counted", [1, 2], ids=["resumed", "running on"])
+def test_a_sessions_second_result_does_not_count_the_first_again(tmp_path, turns_counted):
+    def turn(times):
+        spent = {"inputTokens": 20, "cacheReadInputTokens": 200, "outputTokens": 70, "costUSD": 0.5}
+        totals = {"claude-sonnet-4-5": {name: n * times for name, n in spent.items()}}
+        return json.dumps(transcript(modelUsage=totals, total_cost_usd=0.5 * times))
+
+    lines = [*json.loads(turn(1)), *json.loads(turn(turns_counted).replace('"m1"', '"m3"'))]
+    runs = imported(saved(tmp_path / "a.jsonl", lines))
+    totals = [(run["input_tokens"], run["output_tokens"], run["cost_usd"]) for run in runs]
+    assert totals == [(220, 70, 0.5)] * 2
