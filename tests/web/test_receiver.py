@@ -112,7 +112,8 @@ def test_a_port_in_use_is_named():
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -9)])
 def test_an_acknowledged_run_outlives_the_server(ending, status, project):
-    with project.start("reflight", "serve", "--otlp-port", "0", stderr=subprocess.PIPE) as server:
+    ports = ("--port", "0", "--otlp-port", "0")
+    with project.start("reflight", "serve", *ports, stderr=subprocess.PIPE) as server:
         try:
             line = next(line for line in server.stderr if "OTLP" in line)
             assert send_recordings([RUN], re.search(r"http://127\.0\.0\.1\S+", line)[0]) == 3

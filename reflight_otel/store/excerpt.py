@@ -1,0 +1,27 @@
+"""Copies some runs into another store, with all that was derived from them."""
+
+from pathlib import Path
+from typing import Final
+
+from reflight_otel.store.database import Connection, open_database
+
+_OF_A_RUN: Final = ("runs", "spans", "chunks", "findings", "evaluations")
+
+
+def copy_runs(connection: Connection, run_ids: list[str], database: Path) -> None:
+    """`database` is a new file."""
+    with open_database(database, write=True):
+        pass
+    quoted = str(database).replace("'", "''")
+    connection.execute(f"ATTACH '{quoted}' AS excerpt (TYPE duckdb)")
+    for table in _OF_A_RUN:
+        connection.execute(
+            f"INSERT INTO excerpt.internal.{table} FROM store.internal.{table} "
+            "WHERE run_id IN (SELECT unnest(?::VARCHAR[]))",
+            [run_ids],
+        )
+    connection.execute("""
+        INSERT INTO excerpt.internal.batches FROM store.internal.batches
+        WHERE batch_id IN (SELECT batch_id FROM excerpt.internal.runs);
+        DETACH excerpt
+    """)

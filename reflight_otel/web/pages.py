@@ -1,0 +1,79 @@
+"""The pages as HTML, for the server and the static export alike."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Final
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from reflight_otel.analysis.diff import RunDiff
+from reflight_otel.api import reports, wording
+from reflight_otel.api.browsing import Opened
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.run import RunSummary
+from reflight_otel.store.reports import Scope
+from reflight_otel.web.links import Links
+from reflight_otel.web.views import changes, charts, outline
+from reflight_otel.web.views.reliability import reliability
+from reflight_otel.web.views.steps import STEPS_A_PAGE
+
+POLICY: Final = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'self'"
+)
+"""The Content-Security-Policy."""
+
+
+def to_json(value: Any) -> str:
+    """ASCII, so that a lone surrogate is an escape, and the text is JavaScript too."""
+    return json.dumps(wording.plain(value), separators=(",", ":"))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("reflight_otel.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_function"] = to_json
+    templates.policies["json.dumps_kwargs"] = {}
+    templates.globals.update(
+        policy=POLICY, wording=wording, outline=outline, changes=changes, charts=charts
+    )
+    return templates
+
+
+def render(template: str, links: Links, **values: Any) -> bytes:
+    page = _templates().get_template(f"{template}.html").render(links=links, **values)
+    return page.encode(errors="replace")
+
+
+def runs_page(links: Links, held: dict[str, Any] | None = None) -> bytes:
+    """`held` is every run of a static export. A live page asks for its own."""
+    return render("runs", links, data=held)
+
+
+def run_page(opened: Opened, links: Links) -> bytes:
+    data = outline.outline(opened, links) | {"steps_a_page": STEPS_A_PAGE}
+    return render("run", links, opened=opened, run=opened.run, data=data)
+
+
+def diff_page(found: RunDiff, stored: Mapping[str, RunSummary], links: Links) -> bytes:
+    # The store's verdicts also count what a check or a judge found, unlike the recordings'.
+    runs = [stored.get(run.run_id, run) for run in (found.a, found.b)]
+    return render("diff", links, diff=found, runs=runs)
+
+
+def costs_page(layout: Layout, scope: Scope, links: Links, since: str = "") -> bytes:
+    costs = reports.costs(layout, since=scope.since, name=scope.name)
+    return render("costs", links, costs=costs, since=since, name=scope.name)
+
+
+def reliability_page(layout: Layout, scope: Scope, links: Links, since: str = "") -> bytes:
+    failures = reports.failures(layout, since=scope.since, name=scope.name)
+    report = reliability(layout, scope)
+    return render("reliability", links, failures=failures, since=since, name=scope.name, **report)

@@ -1,0 +1,74 @@
+"""A request's query, parsed. A bad value is refused by name."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Final
+
+from starlette.requests import Request
+
+from reflight_otel.api.wording import moment_in
+from reflight_otel.schemas.attributes import RunStatus
+from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.store.listing import SORTS, Search
+from reflight_otel.store.reports import Scope
+
+LARGEST: Final = 2**31 - 1
+_LARGEST_PAGE: Final = 1000
+_MOST_WORDS: Final = 20
+
+
+def text(request: Request, name: str) -> str | None:
+    return request.query_params.get(name) or None
+
+
+def required(request: Request, name: str) -> str:
+    if (value := text(request, name)) is None:
+        raise ReflightError(f"the parameter {name!r} is missing")
+    return value
+
+
+def number(request: Request, name: str, default: int, most: int = LARGEST) -> int:
+    if (value := text(request, name)) is None:
+        return default
+    if not (value.isdecimal() and len(value) < 12 and int(value) <= most):
+        raise ReflightError(f"{name} must be a whole number from 0 to {most:,}, not {value!r}")
+    return int(value)
+
+
+def _choice(request: Request, name: str, allowed: Collection[str]) -> str | None:
+    if (value := text(request, name)) is not None and value not in allowed:
+        raise ReflightError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+    return value
+
+
+def _moment(request: Request, name: str) -> datetime | None:
+    try:
+        return moment_in(value) if (value := text(request, name)) else None
+    except ValueError as error:
+        raise ReflightError(f"{name}: {error}") from None
+
+
+def scope(request: Request) -> Scope:
+    return Scope(_moment(request, "since"), text(request, "name"))
+
+
+def search(request: Request) -> Search:
+    if len(words := (text(request, "q") or "").split()) > _MOST_WORDS:
+        raise ReflightError(f"search for at most {_MOST_WORDS} words")
+    return Search(
+        words=tuple(words),
+        verdict=_choice(request, "verdict", ("pass", "warn", "fail")),
+        status=_choice(request, "status", list(RunStatus)),
+        name=text(request, "name"),
+        label=text(request, "label"),
+        agent=text(request, "agent"),
+        task=text(request, "task"),
+        model=text(request, "model"),
+        batch=text(request, "batch"),
+        since=_moment(request, "since"),
+        until=_moment(request, "until"),
+        sort=_choice(request, "sort", SORTS) or "started",
+        descending=_choice(request, "order", ("asc", "desc")) != "asc",
+        offset=number(request, "offset", 0),
+        limit=number(request, "limit", 50, _LARGEST_PAGE),
+    )

@@ -1,0 +1,101 @@
+// What every page shares. These are classic scripts, because file:// loads no modules.
+// Recorded text reaches a page only as text nodes: nothing here parses HTML from a string.
+"use strict";
+
+const $ = (selector) => document.querySelector(selector);
+const isStatic = () => "static" in document.body.dataset;
+const embedded = (page = document) => JSON.parse(page.getElementById("data")?.textContent ?? "null");
+const countOf = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+
+/** An element. Children that are false, null or empty are left out. */
+function el(tag, properties, ...children) {
+  const node = document.createElement(tag);
+  Object.assign(node, typeof properties === "string" ? { className: properties } : properties);
+  return fill(node, ...children);
+}
+
+function fill(node, ...children) {
+  node.replaceChildren();
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+async function request(url, options) {
+  const reply = await fetch(url, options).catch(() => {
+    throw new Error("The server does not answer. Is `reflight serve` still running?");
+  });
+  if (reply.ok) return reply;
+  const refusal = await reply.json().catch(() => ({}));
+  throw new Error(refusal.error ?? `The server answered ${reply.status}.`);
+}
+
+const getJson = async (path, query = {}) =>
+  (await request(`${path}?${new URLSearchParams(query)}`)).json();
+
+/** Calls `check` with the store's stamp every two seconds while the page is seen. */
+function watchStore(check, onProblem = () => {}) {
+  setTimeout(async () => {
+    try {
+      if (!document.hidden && (await check(await getJson("/data/stamp"))) === "stop") return;
+    } catch (error) {
+      onProblem(error);
+    }
+    watchStore(check, onProblem);
+  }, 2000);
+}
+
+/** Single keys, which are left alone while the user types. */
+function onKeys(actions) {
+  addEventListener("keydown", (event) => {
+    const isTyping = event.target.matches?.("input:not([type=checkbox]), select, textarea");
+    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!Object.hasOwn(actions, event.key)) return;
+    event.preventDefault();
+    actions[event.key]();
+  });
+}
+
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+  } catch {
+    prompt("Copy this:", text); // Plain HTTP on another host has no clipboard.
+    return;
+  }
+  $(".toast")?.remove();
+  const toast = el("div", { className: "toast", role: "status" }, "Copied ", el("code", {}, text));
+  document.body.append(toast);
+  setTimeout(() => toast.remove(), 3500);
+}
+
+function localTime(iso) {
+  const moment = new Date(iso);
+  const year = moment.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const text = moment.toLocaleString(undefined, { year, month: "short", day: "numeric", ...clock });
+  return el("time", { dateTime: iso, title: moment.toString() }, text);
+}
+
+function localizeTimes() {
+  for (const time of document.querySelectorAll("time")) time.replaceWith(localTime(time.dateTime));
+}
+
+/** Reads a choice, or keeps one. A browser may forbid both. */
+function remembered(name, value) {
+  try {
+    if (value) localStorage.setItem(`reflight-${name}`, value);
+    return localStorage.getItem(`reflight-${name}`);
+  } catch {
+    return value;
+  }
+}
+
+document.documentElement.dataset.theme = remembered("theme") ?? "";
+addEventListener("DOMContentLoaded", () => {
+  localizeTimes();
+  $("#theme").onclick = () => {
+    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+    const { dataset } = document.documentElement;
+    dataset.theme = remembered("theme", (dataset.theme || system) === "dark" ? "light" : "dark");
+  };
+});

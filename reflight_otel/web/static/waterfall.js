@@ -1,0 +1,103 @@
+// The waterfall. Only the rows in sight exist, so a run of any length scrolls alike.
+"use strict";
+
+const waterfall = (() => {
+  const ROW = 28;
+  const SPARE = 10;
+  const box = $("#waterfall");
+  const sheet = box.appendChild(el("div", "sheet"));
+  const playhead = el("div", { className: "lane playhead", hidden: true }, el("span"), el("span", "track", el("i")));
+  const drawn = new Map();
+  let rows = [];
+  let length = 1;
+  let selected = null;
+
+  const percent = (ms) => `${(Math.min(Math.max(ms / length, 0), 1) * 100).toFixed(3)}%`;
+
+  /** The run, then each step directly under the tool call that made it. */
+  function nested() {
+    const inside = new Map();
+    for (const step of run.steps) {
+      if (!inside.has(step.within)) inside.set(step.within, []);
+      inside.get(step.within).push(step);
+    }
+    const whole = { step: null, title: run.name, gist: "", at_ms: 0, duration_ms: run.duration_ms, duration: run.duration };
+    const found = [];
+    for (const stack = [[whole, -1]]; stack.length; ) {
+      const [step, depth] = stack.pop();
+      found.push({ step, depth: Math.max(depth, 0) });
+      for (const child of (inside.get(step.step) ?? []).toReversed()) stack.push([child, depth + 1]);
+    }
+    return found;
+  }
+
+  function rowNode({ step, depth }, index) {
+    const bar = el("i", step.duration_ms === null ? "unended" : "");
+    bar.style.left = percent(step.at_ms);
+    bar.style.width = percent(step.duration_ms ?? length - step.at_ms);
+    const name = el("span", "name", depth > 0 && el("span", "faint", "└"), el("i", "dot"), el("b", {}, step.title),
+      step.step !== null && tagNodes(step.step), el("span", { className: "gist", title: step.gist }, step.gist));
+    name.style.paddingLeft = `${Math.min(Math.max(depth - 1, 0), 8) * 14}px`;
+    const node = el("div", { className: `lane ${step.step === null ? "whole" : kindOf(step)}`, id: `row-${step.step}`, role: "option" },
+      el("span", "label", el("span", "n", `${step.step ?? ""}`), name),
+      el("span", "track", bar), el("span", "number", step.duration), el("span", "number dim", step.cost));
+    Object.assign(node, { ariaSetSize: rows.length, ariaPosInSet: index + 1, onclick: () => select(step.step) });
+    node.style.top = `${index * ROW}px`;
+    return node;
+  }
+
+  function draw() {
+    const first = Math.max(Math.floor(box.scrollTop / ROW) - SPARE, 0);
+    const stop = Math.min(first + Math.ceil(box.clientHeight / ROW) + 2 * SPARE, rows.length);
+    for (const [index, node] of drawn) {
+      if (index < first || index >= stop) drawn.delete(index) && node.remove();
+    }
+    for (let index = first; index < stop; index++) {
+      if (!drawn.has(index)) drawn.set(index, sheet.appendChild(rowNode(rows[index], index)));
+      drawn.get(index).ariaSelected = rows[index].step.step === selected;
+    }
+  }
+
+  function drawAxis() {
+    const unit = 10 ** Math.floor(Math.log10(length / 3));
+    const every = [1, 2, 5, 10].map((n) => n * unit).find((n) => length / n <= 4);
+    const ticks = [];
+    for (let ms = 0; ms < length * 0.85; ms += every) {
+      const [amount, name] = every >= 1000 ? [ms / 1000, "s"] : [ms, "ms"];
+      ticks.push(el("span", {}, ms ? `${Number(amount.toPrecision(6)).toLocaleString("en")} ${name}` : "0"));
+      ticks.at(-1).style.left = percent(ms);
+    }
+    fill($("#axis"), el("span", "label", "Step"), el("span", "track", ticks), el("span", "number", "Time"), el("span", "number", "Cost"));
+  }
+
+  box.onscroll = draw;
+  new ResizeObserver(draw).observe(box);
+  return {
+    reset() {
+      rows = nested();
+      length = run.steps.reduce((end, step) => Math.max(end, step.at_ms + step.duration_ms), Math.max(run.duration_ms, 1));
+      drawn.clear();
+      fill(sheet, playhead).style.height = `${rows.length * ROW}px`;
+      drawAxis();
+      draw();
+    },
+    show(step) {
+      selected = step;
+      const top = rows.findIndex((row) => row.step.step === step) * ROW;
+      const beyond = Math.max(box.scrollTop - top, top + ROW - box.scrollTop - box.clientHeight);
+      if (beyond > 3 * ROW) box.scrollTop = top - box.clientHeight / 2;
+      else if (beyond > 0) box.scrollTop += top < box.scrollTop ? -beyond : beyond;
+      draw();
+      box.setAttribute("aria-activedescendant", `row-${step}`);
+    },
+    /** The step some rows below this one, or above it. */
+    beside(step, by) {
+      const index = rows.findIndex((row) => row.step.step === step) + by;
+      return rows[Math.min(Math.max(index, 0), rows.length - 1)].step.step;
+    },
+    markTime(ms) {
+      playhead.hidden = ms === null;
+      playhead.querySelector("i").style.left = percent(ms);
+    },
+  };
+})();

@@ -1,0 +1,138 @@
+"""A run and its steps in brief: all that its page needs before any payload is read."""
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Final
+
+from reflight_otel.api import wording
+from reflight_otel.api.browsing import Opened
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Kind, RunStatus
+from reflight_otel.schemas.run import Run, RunSummary, Step
+from reflight_otel.web.links import Links, file_key
+
+_BRIEF: Final = 160
+_LONGEST_ENDING: Final = 100_000
+
+
+def brief(text: str | None) -> str:
+    line = " ".join((text or "")[: 4 * _BRIEF].split())
+    return line if len(line) <= _BRIEF else line[:_BRIEF] + "…"
+
+
+def title_of(step: Step) -> str:
+    return brief(step.request_model or step.model or step.name)
+
+
+def gist_of(step: Step) -> str:
+    """One line on what the step was given or what came of it."""
+    if step.is_error:
+        return brief(step.error or step.result or f"HTTP {step.http_status}")
+    if step.requested_tools:
+        return brief(f"calls {', '.join(step.requested_tools)}")
+    if step.kind == Kind.HTTP:
+        return f"HTTP {step.http_status}" if step.http_status else ""
+    if step.kind == Kind.TOOL and isinstance(step.arguments, dict) and step.arguments:
+        named = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in step.arguments.items())
+        return brief(", ".join(named))
+    return brief(step.result)
+
+
+def outline(opened: Opened, links: Links) -> dict[str, Any]:
+    run = opened.run
+    spent = _spent_within(run.steps)
+    return {
+        "id": run.run_id,
+        "key": file_key(run.run_id),
+        "status": run.status,
+        "verdict": run.verdict,
+        "duration_ms": run.duration_ms,
+        "duration": wording.duration(run.duration_ms),
+        "name": brief(run.name) or "run",
+        "opens_on": _opening_step(run),
+        "steps": [_step(run, step, spent.get(step.step)) for step in run.steps],
+        "flagged": [[f.step, f.severity, f.label, f.detail] for f in run.findings],
+        "about": [(label, _clipped(text)) for label, text in _about(opened) if text],
+        "commands": _commands(opened, links) if run.replayable else None,
+    }
+
+
+def _opening_step(run: Run) -> int | None:
+    """None stands for the run as a whole."""
+    if run.verdict == "pass" or run.status == RunStatus.RUNNING or not run.steps:
+        return None
+    found = wording.failing_step(run)
+    return found if found in range(len(run.steps)) else None
+
+
+def _step(run: RunSummary, step: Step, within: list[float | None] | None) -> dict[str, Any]:
+    is_billed = _is_billed(step)
+    cost = wording.dollars(step.cost_usd) if is_billed else ""
+    if within:
+        known = [amount for amount in within if amount is not None]
+        cost = "Σ " + (wording.dollars(sum(known)) if len(known) == len(within) else "unknown")
+    unended = "in flight" if run.status == RunStatus.RUNNING else "never ended"
+    return {
+        "step": step.step,
+        "kind": step.kind,
+        "title": title_of(step),
+        "gist": gist_of(step),
+        "within": _parent(step),
+        "at_ms": (step.started_at - run.started_at).total_seconds() * 1000,
+        "duration_ms": step.duration_ms,
+        "duration": unended if step.duration_ms is None else wording.duration(step.duration_ms),
+        "is_error": step.is_error,
+        "call_id": step.call_id,
+        "tokens": wording.tokens(step.input_tokens, step.output_tokens) if is_billed else "",
+        "cost": cost,
+    }
+
+
+def _is_billed(step: Step) -> bool:
+    return step.kind == Kind.LLM and not (step.is_error and step.input_tokens is None)
+
+
+def _parent(step: Step) -> int | None:
+    return step.within if step.within is not None and step.within < step.step else None
+
+
+def _spent_within(steps: Sequence[Step]) -> dict[int, list[float | None]]:
+    """For each tool call, the costs of the model calls that it made, however deep."""
+    spent: dict[int, list[float | None]] = defaultdict(list)
+    for step in filter(_is_billed, steps):
+        parent = _parent(step)
+        while parent is not None:
+            spent[parent].append(step.cost_usd)
+            parent = _parent(steps[parent])
+    return spent
+
+
+def _about(opened: Opened) -> list[tuple[str, str | None]]:
+    run, root = opened.run, opened.root
+    command = root.json(attr.RUN_COMMAND, []) if root else []
+    return [
+        ("Error", run.error),
+        ("Task", run.task),
+        ("Final text", run.final_text),
+        ("Notes", "\n".join(run.notes)),
+        ("Cannot be replayed", run.no_replay_reason),
+        ("Standard output", root and root.data(attr.STDOUT).decode(errors="replace")),
+        ("Command", shlex.join(map(str, command))),
+        ("Run id", run.run_id),
+        ("Trace id", run.trace_id),
+    ]
+
+
+def _clipped(text: str) -> str:
+    left = len(text) - _LONGEST_ENDING
+    return text if left <= 0 else f"{text[:_LONGEST_ENDING]}\n… and {left:,} more characters"
+
+
+def _commands(opened: Opened, links: Links) -> dict[str, str]:
+    """The page puts each command's own words between `run` and `end`."""
+    run_id, root = opened.run.run_id, opened.root
+    is_known = opened.is_local and root is not None and attr.RUN_COMMAND in root.attributes
+    words = [run_id[:12] if file_key(run_id) == run_id else run_id, *links.store_words]
+    return {"run": shlex.join(words), "end": "" if is_known else " -- YOUR_COMMAND"}

@@ -1,0 +1,40 @@
+"""Real Chromium, and the timeline's real server on loopback."""
+
+import shutil
+import threading
+from contextlib import contextmanager
+
+import uvicorn
+
+from reflight_otel.web.app import timeline_app
+from reflight_otel.web.serving import listen, url_of
+
+# Without these, Chromium calls home as it starts.
+_OFFLINE = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
+--disable-component-update --disable-sync"""
+
+
+def chromium_path():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium_path(), args=_OFFLINE.split())
+
+
+@contextmanager
+def serving(layout, **options):
+    config = uvicorn.Config(timeline_app(layout, **options), log_level="error", loop="asyncio")
+    server, listener = uvicorn.Server(config), listen("127.0.0.1", 0)
+    thread = threading.Thread(target=server.run, args=([listener],))
+    thread.start()
+    try:
+        yield url_of(listener)
+    finally:
+        server.should_exit = True
+        thread.join()

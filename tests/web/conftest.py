@@ -1,0 +1,31 @@
+from types import SimpleNamespace
+
+import pytest
+
+from reflight_otel.api.fold import fold
+from reflight_otel.schemas.layout import Layout
+from tests.support.server import ModelServer
+from tests.support.spans import NOON_NS, RunBuilder, write_run
+from tests.web.fleet import DAY_NS, markup_run, nested_run, refund_run
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    """A store that a module's tests share and only read. Each run has a day of its own."""
+    layout = Layout(tmp_path_factory.mktemp("fleet") / "store")
+    with ModelServer() as elsewhere:
+        image = f"http://127.0.0.1:{elsewhere.server_port}/remote.png"
+        runs = {
+            "passed": refund_run(25, day=0),
+            "failed": refund_run("25 USD", day=1),
+            "failed_again": refund_run("$25", day=2, name="jobs/refund.py"),
+            "markup": markup_run(image, day=3),
+            "other_markup": markup_run(image, day=4, suffix=" <i>more</i>"),
+            "nested": nested_run(day=5),
+            "long": RunBuilder("long", NOON_NS + 6 * DAY_NS).converse(70).recording(),
+        }
+        for recording in runs.values():
+            write_run(layout, recording)
+        fold(layout)
+        ids = {name: recording.run_id for name, recording in runs.items()}
+        yield SimpleNamespace(layout=layout, runs=runs, elsewhere=elsewhere, **ids)
