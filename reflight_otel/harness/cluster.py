@@ -1,9 +1,12 @@
 """Pickled calls on a Dask cluster."""
 
+import asyncio
 import logging
 import secrets
+import shutil
 import threading
 import time
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +22,8 @@ _dask: Any = distributed  # Most of it has no annotations.
 _CONNECT_S = 10
 _WITHOUT_WORKERS_S = 120
 _LOOK_EVERY_S = 0.5
-_of_thread = threading.local()
+_idle: dict[str, list[Worker]] = {}
+"""On a worker: each client's processes."""
 
 
 class ClusterPool:
@@ -30,6 +34,8 @@ class ClusterPool:
         except (OSError, ValueError) as error:
             raise ReflightError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self._address = address
+        self._name, self._news = secrets.token_hex(8), threading.Event()
+        self._shared: dict[Path, SharedFolder] = {}
         self._archives: dict[str, Any] = {}
         self._running: dict[int, Any] = {}
 
@@ -40,42 +46,48 @@ class ClusterPool:
         try:
             return int(sum(self._client.nthreads().values()))
         except (OSError, RuntimeError) as error:
-            raise ReflightError(f"lost the Dask scheduler at {self._address}: {error}") from None
+            raise self._lost(error) from None
 
     def share(self, folder: Path) -> SharedFolder:
-        shared, archive = shared_folders.pack(folder)
-        # A task, unlike scattered data, is made again when the worker that held it is lost.
-        self._archives[str(shared.digest)] = self._submit(bytes, archive)
-        return shared
+        if folder not in self._shared:
+            self._shared[folder], archive = shared_folders.pack(folder)
+            # A task, unlike scattered data, is made again when the worker that held it is lost.
+            self._archives[str(self._shared[folder].digest)] = self._submit(bytes, archive)
+        return self._shared[folder]
 
     def submit(self, number: int, call: bytes) -> None:
-        self._running[number] = self._submit(_on_worker, call, self._archives)
+        self._running[number] = self._submit(_on_worker, self._name, call, self._archives)
+        self._running[number].add_done_callback(lambda _: self._news.set())
 
     def _submit(self, function: Any, *arguments: Any) -> Any:
-        return self._client.submit(function, *arguments, key=f"reflight-{secrets.token_hex(16)}")
+        key = f"reflight-{secrets.token_hex(16)}"
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                return self._client.submit(function, *arguments, key=key)
+        except (OSError, RuntimeError) as error:
+            raise self._lost(error) from None
+
+    def _lost(self, error: Exception) -> ReflightError:
+        return ReflightError(f"lost the Dask scheduler at {self._address}: {error}")
 
     def take(self, *, wait: bool) -> tuple[int, bytes] | None:
         staffed_at = time.monotonic()
         while True:
+            self._news.clear()
             for number, future in self._running.items():
                 if future.done() and (result := self._result(future)) is not None:
                     del self._running[number]
                     return number, result
             if not wait:
                 return None
-            if self._any_finished() or self._threads():
+            if self._news.wait(_LOOK_EVERY_S) or self._threads():
                 staffed_at = time.monotonic()
             elif time.monotonic() - staffed_at > _WITHOUT_WORKERS_S:
                 raise ReflightError(
                     f"the Dask cluster at {self._address} has had no worker for "
                     f"{_WITHOUT_WORKERS_S} s. Start one with: dask worker {self._address}"
                 )
-
-    def _any_finished(self) -> bool:
-        finished = threading.Event()
-        for future in self._running.values():
-            future.add_done_callback(lambda _: finished.set())
-        return finished.wait(_LOOK_EVERY_S)
 
     def _result(self, future: Any) -> bytes | None:
         try:
@@ -97,21 +109,36 @@ class ClusterPool:
 
     def close(self) -> None:
         self.cancel()
+        with suppress(Exception):
+            self._client.run(_tidy_up, self._name, on_error="ignore")
         self._client.close()
 
 
-def _on_worker(call: bytes, archives: dict[str, bytes]) -> bytes:
+def _on_worker(client: str, call: bytes, archives: dict[str, bytes]) -> bytes:
     """Dask cannot stop a thread, so each hands its calls to a process that can be stopped."""
     host = _dask.get_worker()
-    task = host.state.tasks[host.get_current_task()]
-    copies = Path(host.local_directory, "reflight")
+    task, copies = host.state.tasks[host.get_current_task()], _copies(host, client)
     for digest, archive in archives.items():
         shared_folders.unpack(copies, digest, archive)
-    worker = vars(_of_thread).pop("worker", None) or Worker({shared_folders.COPIES: str(copies)})
+    try:
+        worker = _idle[client].pop()
+    except LookupError:
+        for other in list(_idle):  # Its client may have died without a word.
+            stop_all(_idle.pop(other, ()) if other != client else ())
+        worker = Worker({shared_folders.COPIES: str(copies)})
     worker.send(call)
     while task.state != "cancelled":
         if worker.connection.poll(_LOOK_EVERY_S) and (result := worker.receive()) is not None:
-            _of_thread.worker = worker
+            _idle.setdefault(client, []).append(worker)
             return result
     stop_all([worker])
     raise _dask.Reschedule
+
+
+async def _tidy_up(client: str, dask_worker: Any) -> None:
+    await asyncio.to_thread(stop_all, _idle.pop(client, ()))
+    await asyncio.to_thread(shutil.rmtree, _copies(dask_worker, client), ignore_errors=True)
+
+
+def _copies(host: Any, client: str) -> Path:
+    return Path(host.local_directory, f"reflight-{client}")

@@ -1,5 +1,6 @@
 """What a worker does for `impact`: replay one run, or fork it live."""
 
+import atexit
 import os
 import re
 import sys
@@ -72,6 +73,8 @@ def replay_run(job: Job) -> Outcome:
     if job.warm:
         _stay_warm()
     is_late, run_id = _deadline(job), job.recording.run_id
+    cause = f"the program did not end within {job.timeout_s:g} s"
+    timed_out = Outcome(run_id=run_id, state="diverged", cause=cause)
     with tempfile.TemporaryFile() as errors:
         try:
             replayed = replay_command(
@@ -85,12 +88,13 @@ def replay_run(job: Job) -> Outcome:
             )
             _check_rules(job, replayed)
         except ReflightError as error:
+            if is_late():
+                return timed_out
             said = _last_line(errors)
             return not_replayed(run_id, ReflightError(f"{error} ({said})") if said else error)
     result = replayed.result
     if is_late() and replayed.finished.status < 0:
-        cause = f"the program did not end within {job.timeout_s:g} s"
-        return Outcome(run_id=run_id, state="diverged", cause=cause)
+        return timed_out
     if not (stop := result.divergence):
         return Outcome(
             run_id=run_id, state="matched_in_part" if result.stopped_early else "matched"
@@ -135,11 +139,11 @@ def fork_run(job: Job) -> Forked:
 
 
 @cache
-def _stay_warm() -> ExitStack:
-    """For the life of the worker. The warm Pythons end when it does."""
+def _stay_warm() -> None:
+    """For the life of the worker."""
     stack = ExitStack()
     stack.enter_context(warm_pythons(stdout_matters=False))
-    return stack
+    atexit.register(stack.close)
 
 
 def _deadline(job: Job) -> Callable[[], bool]:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -18,6 +19,7 @@ COPIES = "REFLIGHT_SHARED_COPIES"
 """Tells a worker where its copies are."""
 
 _MOST_BYTES = 200 * 2**20
+_SECRETS = re.compile(r"\.env(rc|\..*)?")
 _LEFT_OUT = {".git", ".reflight", "__pycache__", "node_modules"}
 
 
@@ -34,12 +36,12 @@ class SharedFolder:
 
 
 def pack(folder: Path) -> tuple[SharedFolder, bytes]:
-    """The files as they are now, committed or not, without those that git ignores."""
+    """The files as they are now, committed or not, without `.env` and those that git ignores."""
     packed, size = io.BytesIO(), 0
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1, dereference=True) as archive:
         archive.add(folder, folder.name, recursive=False)
         for name in _known_to_git(folder) or _walk(folder):
-            if not (path := folder / name).is_file():
+            if not (path := folder / name).is_file() or _SECRETS.fullmatch(path.name):
                 continue
             if (size := size + path.stat().st_size) > _MOST_BYTES:
                 raise ReflightError(
@@ -82,5 +84,4 @@ def _walk(folder: Path) -> Iterator[str]:
             for name in folders
             if name not in _LEFT_OUT and not Path(parent, name, "pyvenv.cfg").exists()
         )
-        kept = (name for name in sorted(files) if not name.startswith(".env"))
-        yield from (os.path.relpath(os.path.join(parent, name), folder) for name in kept)
+        yield from (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(files))

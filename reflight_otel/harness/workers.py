@@ -103,7 +103,12 @@ class LocalPool:
 
     def take(self, *, wait: bool) -> tuple[int, bytes] | None:
         while (number := self._readable(None if wait else 0)) is not None:
-            if (result := self._busy[number].receive()) is not None:
+            try:
+                result = self._busy[number].receive()
+            except KeyboardInterrupt:  # Half of a result may have been read.
+                stop_all([self._busy.pop(number)])
+                raise
+            if result is not None:
                 self._idle.append(self._busy.pop(number))
                 return number, result
         return None

@@ -1,0 +1,146 @@
+"""A real Dask cluster on loopback, of two worker processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from reflight_otel import open_store
+from reflight_otel.harness.executors import executor_for
+from reflight_otel.schemas.errors import ReflightError
+from tests.harness import chores
+from tests.harness.test_impact import AGENT, impact, record
+from tests.support.agents import write_agent
+from tests.support.server import ModelServer, chat
+
+distributed = pytest.importorskip("distributed")
+
+SCORES = ("n", "passes", "pass_rate", "determinism", "trajectory", "pass_hat_k", "intervals")
+
+
+class Cluster:
+    def __init__(self, scheduler, folder, environment):
+        self.scheduler, self.address = scheduler.scheduler, scheduler.scheduler_address
+        self.folder, self.environment = folder, environment
+        self.workers = []
+
+    def fill(self):
+        """Up to two workers, which start in a folder that holds nothing of the client's."""
+        self.workers = [worker for worker in self.workers if worker.poll() is None]
+        flags = "--host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard --local-directory ."
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", self.address]
+        while len(self.workers) < 2:
+            self.workers.append(
+                subprocess.Popen([*command, *flags.split()], cwd=self.folder, env=self.environment)
+            )
+        chores.until(lambda: len(self.scheduler.workers) == 2)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ModelServer() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def running_cluster(model, tmp_path_factory):
+    environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    environment |= {**model.environment, "PYTHONPATH": str(Path(__file__).parents[2])}
+    with distributed.LocalCluster(
+        n_workers=0,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ) as scheduler:
+        cluster = Cluster(scheduler, tmp_path_factory.mktemp("workers"), environment)
+        yield cluster
+        for worker in cluster.workers:
+            worker.kill()
+            worker.wait()
+
+
+@pytest.fixture
+def cluster(running_cluster, model, project, monkeypatch):
+    for name, value in model.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(project.path)
+    running_cluster.fill()
+    return running_cluster
+
+
+def test_a_worker_gets_a_copy_of_the_project_which_goes_with_the_client(cluster, project):
+    project.write("prompts/system.txt", "hello")
+    with executor_for(0, cluster.address) as executor:
+        shared = executor.share(project.path)
+        ((_, (folder, files)),) = executor.map_unordered(chores.listing, [shared])
+    assert folder.is_relative_to(cluster.folder) and files == ["prompts/system.txt"]
+    assert not folder.exists()
+
+
+def test_closing_interrupts_a_call_on_the_cluster(cluster, tmp_path):
+    with executor_for(0, cluster.address) as executor:
+        results = executor.map_unordered(chores.linger, [tmp_path / "slow", "quick"])
+        assert next(results) == (1, "quick")
+        chores.until(chores.says(tmp_path / "slow", "started"))
+        results.close()
+        chores.until(chores.says(tmp_path / "slow", "cleaned up"))
+
+
+def test_impact_is_the_same_as_here_and_forks_come_back(cluster, project):
+    write_agent(project, AGENT)
+    record(project, "refund 1", "refund 2", "hello")
+    project.edit("agent.py", "helpful", "terse")
+    here = impact("--json", status=1)
+    there = impact("--json", "--live", "1", "--scheduler", cluster.address, status=1)
+    (trial,) = there["diverged"][0]["live"]
+    assert open_store().run(trial["fork_id"]).forked_from == trial["run_id"]
+    there["diverged"][0]["live"] = []
+    assert there == here
+
+
+def test_scores_are_the_same_as_here_when_a_worker_is_killed(cluster, project, model):
+    write_agent(project, "import os\nprint(ask(os.environ['REFLIGHT_ATTEMPT']))")
+    project.write(
+        "case.yaml",
+        """
+        name: thirds
+        command: [python, "{project}/agent.py"]
+        assertions: [{type: final_text_equals, value: right}]
+        """,
+    )
+    asked, victims = [], []
+
+    def respond(request):
+        asked.append(attempt := int(request.json["messages"][0]["content"]))
+        if attempt == 3 and victims:
+            (holder,) = (w for w in cluster.scheduler.workers.values() if holds(w, request))
+            os.kill(holder.pid, signal.SIGKILL)
+            victims.clear()
+        return chat("right" if attempt % 3 else "wrong")
+
+    def holds(worker, request):
+        """The agent says which worker's copy it runs from."""
+        return worker.local_directory in request.json["user"]
+
+    project.edit("model.py", '"messages": messages,', '"messages": messages, "user": __file__,')
+    model.respond = respond
+    (here,) = json.loads(project.reflight("run", "case.yaml", "-n6", "--json").stdout)
+    asked.clear()
+    victims.append(1)
+    on_cluster = ("run", "case.yaml", "-n6", "--json", "--scheduler", cluster.address)
+    (there,) = json.loads(project.reflight(*on_cluster).stdout)
+    assert sorted(asked) == [0, 1, 2, 3, 3, 4, 5]
+    assert here["passes"] == 4
+    assert {name: there[name] for name in SCORES} == {name: here[name] for name in SCORES}
+    stored = [run for run in open_store().runs() if run.run_id not in here["run_ids"]]
+    assert sorted(run.run_id for run in stored) == sorted(there["run_ids"])
+    assert sorted(run.attempt for run in stored) == list(range(6))
+
+
+def test_an_address_that_is_none_is_one_message():
+    with pytest.raises(ReflightError, match="cannot reach a Dask scheduler"):
+        executor_for(1, "nonsense://127.0.0.1:1").__enter__()

@@ -1,0 +1,146 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from reflight_otel import checkpoint, open_store, recording
+from reflight_otel.api.launch import record_command
+from reflight_otel.api.programs import Program
+from reflight_otel.capture.settings import Settings
+from reflight_otel.cli.impact import command
+from reflight_otel.harness.causes import cause_of
+from reflight_otel.replay.explain import Divergence
+from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.errors import ReflightError
+from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.payload import Payload
+from reflight_otel.schemas.span import Recording, Span
+from tests.support.agents import write_agent
+from tests.support.project import BIN
+from tests.support.server import chat
+
+AGENT = """
+import os
+def answer(task):
+    system = {"role": "system", "content": "You are helpful."}
+    if task.startswith("refund"):
+        return post([system, {"role": "user", "content": task}])["content"]
+    return ask(task)
+if __name__ == "__main__":
+    print(answer(os.environ["REFLIGHT_TASK"]))
+"""
+
+
+def record(project, *tasks, **settings):
+    program = Program([str(BIN / "python"), "agent.py"], str(project.path))
+    return [
+        record_command(program, Settings(task=task, **settings), Layout.find(), echo_to=None).run_id
+        for task in tasks
+    ]
+
+
+def impact(*words, status):
+    done = CliRunner().invoke(command, words, catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return json.loads(done.stdout) if "--json" in words else done.stdout
+
+
+@pytest.fixture(autouse=True)
+def agent(project, monkeypatch):
+    monkeypatch.chdir(project.path)
+    write_agent(project, AGENT)
+
+
+def test_runs_are_grouped_by_cause_and_a_sample_is_forked(project, server):
+    *refunds, greeting = record(project, "refund 1", "refund 2", "refund 3", "hello")
+    with recording("by hand") as by_hand:
+        checkpoint("here", 1)
+    asked = len(server.requests)
+    project.edit("agent.py", "helpful", "terse")
+    said = impact(status=1)
+    assert "the system prompt changed at model.py:" in said and ": 3 runs" in said
+    assert said.count('"You are helpful." → "You are terse."') == 1
+    assert "not replayed: 1 run" in said and "--agent" in said and by_hand.run_id[:8] in said
+    assert "5 runs: 1 matched, 3 diverged, 1 could not be replayed." in said
+    assert len(server.requests) == asked
+
+    server.respond = lambda request: chat("No.")
+    report = impact("--live", "2", "--name", "agent", "--json", status=1)
+    (group,) = report["diverged"]
+    assert (report["matched"], group["run_ids"]) == ([greeting], refunds[::-1])
+    assert len(server.requests) == asked + 2 == asked + len(group["live"])
+    for trial in group["live"]:
+        assert open_store().run(trial["fork_id"]).forked_from == trial["run_id"]
+        assert trial["before"]["final_text"] != trial["after"]["final_text"] == "No."
+
+
+def test_a_run_from_elsewhere_needs_an_agent(project, server, tmp_path_factory):
+    (run_id,) = record(project, "hello")
+    project.reflight("export", run_id, "-o", "run.jsonl")
+    other = str(tmp_path_factory.mktemp("other"))
+    project.reflight("import", "run.jsonl", "--dir", other)
+    with pytest.raises(ReflightError, match="no run could be replayed"):
+        impact("--dir", other, status=2)
+    assert "1 matched" in impact("--dir", other, "--agent", "agent:answer", status=0)
+
+
+def test_a_hang_is_a_cause_and_a_missing_rule_is_not(project, server):
+    record(project, "hello")
+    record(project, "refund", redact=(r"acct-\d+",))
+    report = impact("--where", "task = 'hello';", "--json", status=0)
+    assert report["runs"] == 1
+    with pytest.raises(ReflightError, match="no run could be replayed"):
+        impact("--limit", "1", status=2)
+    project.edit("agent.py", "import os", "import os, time; time.sleep(300)")
+    program = ("--", str(BIN / "python"), "agent.py")
+    assert "did not end within 1 s: 1 run" in impact(
+        "--limit", "1", "--timeout", "1", *program, status=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [([], "no runs in"), (["--agent", "a b"], "module:function"), (["--agent=a:b", "c"], "both")],
+)
+def test_bad_usage_is_one_message(words, message):
+    with pytest.raises(ReflightError, match=message):
+        impact(*words, status=2)
+
+
+def one_call(kind, request):
+    attributes = {attr.KIND: kind, attr.CALL: "search"}
+    payloads = {attr.REQUEST: Payload.of(json.dumps(request).encode())}
+    ids = {"trace_id": "t", "span_id": "s", "name": "n", "start_ns": 0}
+    return Recording("r", (Span(**ids, attributes=attributes, payloads=payloads),))
+
+
+@pytest.mark.parametrize(
+    ("field", "request_", "subject"),
+    [
+        ("system[0].text", {}, "the system prompt"),
+        ("systemInstruction.parts[0].text", {}, "the system prompt"),
+        ("input[0].content", {"input": [{"role": "developer"}]}, "the system prompt"),
+        ("messages[0].content", {"messages": [{"role": "user", "content": "x"}]}, "a user message"),
+        (
+            "messages[0].content[0].content",
+            {"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]},
+            "a tool's result, as it is sent to the model,",
+        ),
+        ("messages[3]", {"messages": []}, "the messages"),
+        ("tools[2].function.description", {}, "the tool definitions"),
+        ("temperature", {}, "the parameter temperature"),
+    ],
+)
+def test_a_field_is_named_in_words(field, request_, subject):
+    divergence = Divergence(reason="differs", step=0, site="agent.py:41", field=field)
+    assert cause_of(divergence, one_call("llm", request_)) == f"{subject} changed at agent.py:41"
+
+
+def test_what_differs_from_run_to_run_does_not_split_a_cause():
+    ended = "the program ended without making the call to m"
+    reasons = [
+        f"{ended}, or 3 more recorded calls. It raised KeyError: 'a'",
+        f"{ended}. It raised KeyError: 'b'",
+    ]
+    causes = {cause_of(Divergence(reason=r, step=0), one_call("llm", {})) for r in reasons}
+    assert causes == {f"{ended}. It raised KeyError"}
