@@ -2,14 +2,22 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Final, TypeAlias
 
-from reflight_otel.analysis.requests import Requests
+import orjson
+
+from reflight_otel.analysis.requests import TURN_KEYS, Requests
 from reflight_otel.analysis.rules.evidence import Asked
 from reflight_otel.providers import semconv, wire
-from reflight_otel.providers.apis import API_BY_ID
+from reflight_otel.providers.apis import API_BY_ID, Api
 from reflight_otel.schemas.messages import ToolDefinition
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.store.cells import Row
+
+_QUICKER_WHOLE: Final = 16_384
+_Offer: TypeAlias = tuple[Mapping[str, ToolDefinition], bool]
+"""The tools by name, and whether they are all that the model was offered."""
 
 
 class Offers:
@@ -33,13 +41,30 @@ class Offers:
 
     def _offered(
         self, call: str | None, request: Payload | None, definitions: str | None
-    ) -> tuple[Mapping[str, ToolDefinition], bool]:
+    ) -> _Offer:
         api = API_BY_ID.get(call or "")
         if api is None or request is None:
             tools = semconv.request_in({semconv.TOOLS: definitions or "[]"}).tools
             return {tool.name: tool for tool in tools}, True
-        document = self._requests.read(api, request).document
-        kinds = (str(tool.get("type")) for tool in wire.objects(document.get("tools")))
-        # A tool search, or a prompt kept by the provider, brings tools that no request lists.
-        has_more = "prompt" in document or any(kind.startswith("tool_search") for kind in kinds)
-        return {tool.name: tool for tool in api.declared_tools(document)}, not has_more
+        if request.size < _QUICKER_WHOLE:
+            document = wire.mapping(wire.loads(request.data))
+        else:
+            document = self._requests.read(api, request).document
+        settings = {key: value for key, value in document.items() if key not in TURN_KEYS}
+        try:
+            return _offered_by_text(api.id, orjson.dumps(settings))
+        except TypeError:
+            return _offered_by(api, settings)
+
+
+@lru_cache(maxsize=32)
+def _offered_by_text(api_id: str, settings: bytes) -> _Offer:
+    """An agent declares the same tools in call after call, and in run after run."""
+    return _offered_by(API_BY_ID[api_id], orjson.loads(settings))
+
+
+def _offered_by(api: Api, settings: wire.Document) -> _Offer:
+    kinds = (str(tool.get("type")) for tool in wire.objects(settings.get("tools")))
+    # A tool search, or a prompt kept by the provider, brings tools that no request lists.
+    has_more = "prompt" in settings or any(kind.startswith("tool_search") for kind in kinds)
+    return {tool.name: tool for tool in api.declared_tools(settings)}, not has_more

@@ -3,15 +3,19 @@
 import math
 from typing import Any, Final
 
+import orjson
+
 from reflight_otel.providers.calls import response_of
 from reflight_otel.providers.genai import describe
 from reflight_otel.providers.prices import Prices
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Capture, Kind, Outcome, RunStatus
+from reflight_otel.schemas.messages import ModelResponse
 from reflight_otel.schemas.span import Attributes, Recording, Span
-from reflight_otel.schemas.values import read_plain
+from reflight_otel.schemas.values import TAG, read_plain
 from reflight_otel.store.cells import Row, to_json
 
+_TAG: Final = TAG.encode()
 _TOKENS: Final = (
     "input_tokens",
     "output_tokens",
@@ -24,10 +28,17 @@ _TOKENS: Final = (
 def call_rows(recording: Recording, prices: Prices | None) -> list[Row]:
     """By step."""
     return [
-        reading_of(span, describe(span, prices) if span.kind == Kind.LLM else {})
+        interpret(span, prices)[1]
         | {name: getattr(span, name) for name in ("span_id", "name", "start_ns", "end_ns")}
         for span in recording.calls
     ]
+
+
+def interpret(span: Span, prices: Prices | None) -> tuple[Attributes, Row]:
+    """The span's description and its reading, for one parse of a model's answer."""
+    response = response_of(span) if span.kind == Kind.LLM else None
+    derived = describe(span, prices, response)
+    return derived, reading_of(span, derived, response)
 
 
 def place_of(span: Span) -> Row:
@@ -47,7 +58,7 @@ def place_of(span: Span) -> Row:
     }
 
 
-def reading_of(span: Span, derived: Attributes) -> Row:
+def reading_of(span: Span, derived: Attributes, response: ModelResponse | None = None) -> Row:
     """`derived` is the span's description. The request of a model call is not read."""
     row = place_of(span)
     kind = row["kind"]
@@ -61,7 +72,7 @@ def reading_of(span: Span, derived: Attributes) -> Row:
         or (row["http_status"] or 0) >= 400
     )
     if kind == Kind.LLM:
-        _add_model_call(row, span, {**derived, **span.attributes})
+        _add_model_call(row, {**derived, **span.attributes}, response or response_of(span))
     elif kind in (Kind.RUN, Kind.PART):
         _add_boundary(row, span)
     elif kind not in (Kind.HTTP, None):
@@ -71,10 +82,9 @@ def reading_of(span: Span, derived: Attributes) -> Row:
     return row
 
 
-def _add_model_call(row: Row, span: Span, attributes: Attributes) -> None:
-    response, cost = response_of(span), attributes.get(attr.COST_USD)
-    requests = response.tool_requests
-    answered = (span.integer(attr.HTTP_STATUS) or 0) < 400
+def _add_model_call(row: Row, attributes: Attributes, response: ModelResponse) -> None:
+    cost, requests = attributes.get(attr.COST_USD), response.tool_requests
+    answered = (row["http_status"] or 0) < 400
     row |= {name: getattr(response.usage, name) for name in _TOKENS}
     row |= {
         "provider": attributes.get("gen_ai.provider.name"),
@@ -93,12 +103,24 @@ def _add_model_call(row: Row, span: Span, attributes: Attributes) -> None:
 def _add_values(row: Row, span: Span) -> None:
     row["call_id"] = span.text(attr.TOOL_CALL_ID)
     if attr.REQUEST in span.payloads:
-        row["arguments"] = to_json(read_plain(span.data(attr.REQUEST)))
+        data = span.data(attr.REQUEST)
+        row["arguments"] = data.decode() if _is_plain(data) else to_json(read_plain(data))
     if attr.RESPONSE in span.payloads:
-        is_generator = attr.CHUNKS in span.attributes
-        row["result"] = _text(read_plain(span.data(attr.RESPONSE), lines=is_generator))
+        data, is_generator = span.data(attr.RESPONSE), attr.CHUNKS in span.attributes
+        if not is_generator and data.startswith((b"{", b"[")) and _is_plain(data):
+            row["result"] = data.decode()
+        else:
+            row["result"] = _text(read_plain(data, lines=is_generator))
     elif attr.ERROR in span.payloads:
         row["result"] = row["problem"] = _text(read_plain(span.data(attr.ERROR)))
+
+
+def _is_plain(data: bytes) -> bool:
+    """Whether reading the value and writing it as plain JSON would only give the same text."""
+    try:
+        return _TAG not in data and orjson.dumps(orjson.loads(data)) == data
+    except (ValueError, TypeError):
+        return False
 
 
 def _add_boundary(row: Row, span: Span) -> None:

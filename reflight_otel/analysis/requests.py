@@ -11,7 +11,7 @@ from reflight_otel.providers import wire
 from reflight_otel.providers.apis import Api
 from reflight_otel.schemas.payload import Payload, Splitter, shared_prefix
 
-_TURN_KEYS: Final = ("messages", "input", "contents")
+TURN_KEYS: Final = ("messages", "input", "contents")
 _REMEMBERED: Final = 16
 _WORTH_SKIPPING: Final = 4096
 _KEY: Final = re.compile(r'\s*[{,]\s*"([^"\\]*)"\s*:\s*')
@@ -94,7 +94,7 @@ def _head(data: bytes) -> bytes:
     # In Latin-1 a character is a byte, so positions in the text are positions in the body.
     text, position = data.decode("latin-1"), 0
     while member := _KEY.match(text, position):
-        if member[1] in _TURN_KEYS and text.startswith("[", member.end()):
+        if member[1] in TURN_KEYS and text.startswith("[", member.end()):
             return data[: member.end() + 1]
         position = _SCAN(text, member.end())[1]
     raise ValueError("there is no conversation")

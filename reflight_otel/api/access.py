@@ -11,7 +11,6 @@ from reflight_otel.api.folding import Fold
 from reflight_otel.api.notices import notify
 from reflight_otel.api.pricing import Pricing
 from reflight_otel.exporters.journal_files import find_writers, has_journals
-from reflight_otel.exporters.line_reader import load, parse_line
 from reflight_otel.exporters.recording_file import recording_lines
 from reflight_otel.schemas.errors import StoreError
 from reflight_otel.schemas.layout import Layout
@@ -70,10 +69,7 @@ def reading(layout: Layout) -> Iterator[Connection]:
 def reading_recording(recording: Recording, layout: Layout) -> Iterator[Connection]:
     """A store in memory that holds just this run."""
     with open_database(None, write=False) as connection:
-        fold = Fold(connection, Pricing(layout))
-        for line in recording_lines(recording):
-            fold.add(parse_line(load(line)), "file")
-        fold.commit(live=())
+        Fold(connection, Pricing(layout)).recording(recording_lines(recording))
         yield connection
 
 

@@ -43,7 +43,7 @@ def adopt_traces(connection: Connection, rows: Sequence[Row], pricing: Pricing) 
     traces.forget_spans(connection, before)
     traces.forget_findings(connection, before - after)
     converted = [full_row(span, pricing.prices) | _ORIGIN for run in runs for span in run.spans]
-    writes.add_spans(connection, converted, [])
+    writes.add_spans(connection, converted)
     return before | after
 
 

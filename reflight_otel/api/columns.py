@@ -2,10 +2,9 @@
 
 import os
 
-from reflight_otel.analysis.readings import place_of, reading_of
+from reflight_otel.analysis.readings import interpret, place_of
 from reflight_otel.api.notices import notify
 from reflight_otel.api.rows import row_of
-from reflight_otel.providers.genai import describe
 from reflight_otel.providers.prices import Prices
 from reflight_otel.schemas.span import Span
 from reflight_otel.store.cells import Row
@@ -16,8 +15,8 @@ def full_row(span: Span, prices: Prices | None) -> Row:
     if span.run_id is None:
         return row_of(span, {})
     try:
-        derived = describe(span, prices)
-        return row_of(span, derived) | reading_of(span, derived)
+        derived, reading = interpret(span, prices)
+        return row_of(span, derived) | reading
     except Exception as error:
         # One body that trips a reader must not block the journal behind it for ever.
         if os.environ.get("REFLIGHT_DEBUG"):

@@ -30,20 +30,27 @@ def fold_in_child(layout: Layout, *, wait: bool) -> None:
         _children[layout] = running
         if ATTEMPT in os.environ or (running and not wait) or not _has_files(layout.journals):
             return
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "reflight_otel.api.fold_child", layout.root],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            cwd="/",
-            env=_environment(),
-            start_new_session=True,  # Ctrl-C is for the agent.
-        )
+        child = start_module("reflight_otel.api.fold_child", str(layout.root))
         running.append(child)
         if wait:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_LONGEST_WAIT_S)
     except Exception as error:
         notify(f"could not update {layout.database} ({error}); the next query will")
+
+
+def start_module(
+    name: str, *arguments: str, pipes: int = subprocess.DEVNULL
+) -> "subprocess.Popen[bytes]":
+    """One of ours, in a Python that records nothing and imports nothing of the user's."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", name, *arguments],
+        stdin=pipes,
+        stdout=pipes,
+        cwd="/",
+        env=_environment(),
+        start_new_session=True,  # Ctrl-C is for the agent.
+    )
 
 
 def _has_files(folder: Path) -> bool:

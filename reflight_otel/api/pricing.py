@@ -8,6 +8,7 @@ from pathlib import Path
 from reflight_otel.api.columns import full_row
 from reflight_otel.api.notices import notify
 from reflight_otel.api.rows import span_of
+from reflight_otel.providers.list_prices import ListPrices
 from reflight_otel.providers.prices import Prices, load_prices
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
@@ -19,12 +20,13 @@ from reflight_otel.store.migrations import get_meta, set_meta
 class Pricing:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
+        self._listed = ListPrices()
 
     @cached_property
     def prices(self) -> Prices | None:
         """None while the user's file is unusable: list prices might be the wrong ones."""
         try:
-            return load_prices(self._layout)
+            return load_prices(self._layout, self._listed)
         except ReflightError as error:
             notify(f"{str(error).rstrip('.')}. New costs are unknown until that is mended")
             return None
@@ -37,6 +39,14 @@ class Pricing:
             return hashlib.sha256(path.read_bytes()).hexdigest()
         except OSError:
             return "unreadable" if named or os.path.lexists(path) else "none"
+
+    def recall_rates(self, connection: Connection) -> None:
+        if saved := get_meta(connection, "rates"):
+            self._listed.restore(saved)
+
+    def remember_rates(self, connection: Connection) -> None:
+        if self._listed.has_news:
+            set_meta(connection, "rates", self._listed.saved())
 
     def has_changed(self, connection: Connection) -> bool:
         return (get_meta(connection, "prices") or "none") != self._stamp

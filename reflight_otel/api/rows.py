@@ -31,21 +31,21 @@ _TEXT_COLUMNS: Final = (attr.REQUEST, attr.RESPONSE)
 def row_of(span: Span, derived: Attributes) -> Row:
     """The columns that hold the span itself. `derived` attributes show in SQL alone."""
     head = head_of(span)
-    row = {name: head.get(name) for name in _COLUMNS}
-    rest: dict[str, Any]
+    row: Row = dict(zip(_COLUMNS, map(head.get, _COLUMNS), strict=True))
+    added = {name: value for name, value in derived.items() if name not in span.attributes}
+    attributes, row["derived"] = added | head["attributes"], len(added)
+    rest: dict[str, Any] = {name: head[name] for name in _EXTRAS if name in head}
     try:
-        orjson.dumps(head)
-        rest = {name: head[name] for name in _EXTRAS if name in head}
+        orjson.dumps((row, rest))
+        row["attributes"] = orjson.dumps(attributes).decode()
     except TypeError:  # DuckDB's text cannot hold a lone surrogate, but its escape is ASCII.
-        rest = dict(head)
+        row["attributes"], rest = to_json(attributes), head
     for name, payload in span.payloads.items():
         body = inline(payload)
         if name in _TEXT_COLUMNS and "text" in body:
             row[name] = body["text"]
         else:
             rest.setdefault("payloads", {})[name] = body
-    added = {name: value for name, value in derived.items() if name not in span.attributes}
-    row["attributes"], row["derived"] = to_json(added | head["attributes"]), len(added)
     row["rest"] = dump(rest).decode() if rest else None
     return row
 

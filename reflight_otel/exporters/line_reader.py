@@ -3,6 +3,8 @@
 import json
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
+from functools import cache
+from types import NoneType
 from typing import Any, Final, NamedTuple, TypeVar, get_args
 
 import orjson
@@ -15,6 +17,12 @@ from reflight_otel.schemas.span import Attributes, Event, Link, Span, SpanKind
 _T = TypeVar("_T")
 _SCALARS: Final = frozenset({str, int, float, bool})
 _SPAN_KINDS: Final = get_args(SpanKind)
+_REQUIRED: Final = ("trace_id", "span_id", "name")
+_TYPES: Final[Mapping[str, type]] = {
+    **dict.fromkeys((*_REQUIRED, "parent_span_id", "error"), str),
+    **dict.fromkeys(("payloads", "attributes", "resource"), dict),
+    **dict.fromkeys(("events", "links"), list),
+}
 _LARGEST_REQUEST: Final = 2**31
 _MOST_PIECES: Final = 10_000_000
 
@@ -35,6 +43,15 @@ class Reference(NamedTuple):
 class Line(NamedTuple):
     span: Span
     """Without its request, where that is a reference."""
+    request: Reference | None
+
+
+class Start(NamedTuple):
+    """As much of a span's first line as is still needed once its last has come."""
+
+    trace_id: str
+    span_id: str
+    run_id: str
     request: Reference | None
 
 
@@ -60,30 +77,58 @@ def parse_line(line: Any) -> Line:
             f"it is in format {line['format']}, and this version reads up to "
             f"{attr.FORMAT_VERSION}; upgrade reflight-otel"
         )
+    get = line.get
+    _check_types(*map(type, map(get, _TYPES)))
     payloads, request = {}, None
-    for name, body in _optional(line, "payloads", dict, {}).items():
+    for name, body in (get("payloads") or {}).items():
         if name == attr.REQUEST and type(body) is dict and "ranges" in body:
             request = _reference(body)
         else:
             payloads[name] = _inline(name, body)
-    if (span_kind := line.get("span_kind", "internal")) not in _SPAN_KINDS:
+    if (span_kind := get("span_kind", "internal")) not in _SPAN_KINDS:
         raise FormatError(f'"span_kind" is not one of {", ".join(_SPAN_KINDS)}')
     span = Span(
-        trace_id=_required(line, "trace_id", str),
-        span_id=_required(line, "span_id", str),
-        parent_span_id=_optional(line, "parent_span_id", str, None),
-        name=_required(line, "name", str),
+        trace_id=line["trace_id"],
+        span_id=line["span_id"],
+        parent_span_id=get("parent_span_id"),
+        name=line["name"],
         span_kind=span_kind,
-        start_ns=_count(line.get("start_ns"), "start_ns"),
-        end_ns=None if line.get("end_ns") is None else _count(line["end_ns"], "end_ns"),
-        error=_optional(line, "error", str, None),
-        attributes=_attributes(line, "attributes"),
+        start_ns=_count(get("start_ns"), "start_ns"),
+        end_ns=None if get("end_ns") is None else _count(line["end_ns"], "end_ns"),
+        error=get("error"),
+        attributes=_attributes(get("attributes")),
         payloads=payloads,
-        events=tuple(map(_event, _optional(line, "events", list, ()))),
-        links=tuple(map(_link, _optional(line, "links", list, ()))),
-        resource=_attributes(line, "resource"),
+        events=tuple(map(_event, line["events"])) if get("events") else (),
+        links=tuple(map(_link, line["links"])) if get("links") else (),
+        resource=_attributes(get("resource")),
     )
     return Line(span, request)
+
+
+def parse_start(line: Any) -> Start | None:
+    """None unless the line plainly starts a span of a run. Checks only what it returns."""
+    try:
+        if line["end_ns"] is not None or line["format"] != attr.FORMAT_VERSION:
+            return None
+        trace_id, span_id, run_id = (
+            line["trace_id"],
+            line["span_id"],
+            line["attributes"][attr.RUN_ID],
+        )
+        body = line.get("payloads", {}).get(attr.REQUEST)
+    except (LookupError, TypeError, AttributeError):
+        return None
+    if not (type(trace_id) is type(span_id) is type(run_id) is str):
+        return None
+    is_chunked = type(body) is dict and "ranges" in body
+    return Start(trace_id, span_id, run_id, _reference(body) if is_chunked else None)
+
+
+@cache  # Only what passes is kept, and few combinations do.
+def _check_types(*found: type) -> None:
+    for (key, kind), given in zip(_TYPES.items(), found, strict=True):
+        if given is not kind and (given is not NoneType or key in _REQUIRED):
+            raise _mistyped(key, kind)
 
 
 def assemble(ranges: Sequence[Sequence[int]], chunks: Mapping[int, bytes]) -> Payload:
@@ -102,9 +147,13 @@ def assemble(ranges: Sequence[Sequence[int]], chunks: Mapping[int, bytes]) -> Pa
 def _required(holder: Any, key: str, kind: type[_T]) -> _T:
     value = holder.get(key) if type(holder) is dict else None
     if type(value) is not kind:
-        expected = {"str": "a string", "list": "an array", "dict": "an object"}[kind.__name__]
-        raise FormatError(f'"{key}" must be {expected}')
+        raise _mistyped(key, kind)
     return value
+
+
+def _mistyped(key: str, kind: type) -> FormatError:
+    expected = {"str": "a string", "list": "an array", "dict": "an object"}[kind.__name__]
+    return FormatError(f'"{key}" must be {expected}')
 
 
 def _optional(holder: dict[str, Any], key: str, kind: type, default: Any) -> Any:
@@ -119,15 +168,17 @@ def _count(value: Any, key: str) -> int:
 
 def _event(event: Any) -> Event:
     name = _required(event, "name", str)
-    return Event(name, _count(event.get("time_ns"), "time_ns"), _attributes(event, "attributes"))
+    time_ns = _count(event.get("time_ns"), "time_ns")
+    return Event(name, time_ns, _attributes(_optional(event, "attributes", dict, None)))
 
 
 def _link(link: Any) -> Link:
     return Link(_required(link, "trace_id", str), _required(link, "span_id", str))
 
 
-def _attributes(holder: dict[str, Any], key: str) -> Attributes:
-    found: dict[str, Any] = _optional(holder, key, dict, {})
+def _attributes(found: dict[str, Any] | None) -> Attributes:
+    if not found:
+        return {}
     if _SCALARS.issuperset(map(type, found.values())):
         return found
     return {
@@ -156,15 +207,18 @@ def _inline(name: str, body: Any) -> Payload:
 
 
 def _reference(body: dict[str, Any]) -> Reference:
+    ranges, chunks, pieces = [], [], 0
     try:
-        ranges = [[_count(a, "ranges"), _count(b, "ranges")] for a, b in body["ranges"]]
-        chunks = [(_count(number, "chunks"), text) for number, text in body.get("chunks", ())]
-        for _, text in chunks:
+        for first, last in body["ranges"]:
+            if _count(first, "ranges") > _count(last, "ranges"):
+                raise FormatError("a range of the request ends before it starts")
+            ranges.append([first, last])
+            pieces += last - first + 1
+        for number, text in body.get("chunks", ()):
+            chunks.append((_count(number, "chunks"), text))
             text.encode()
     except (ValueError, TypeError, AttributeError):
         raise FormatError('the request has no valid "ranges" and "chunks"') from None
-    if any(first > last for first, last in ranges):
-        raise FormatError("a range of the request ends before it starts")
-    if sum(last - first + 1 for first, last in ranges) > _MOST_PIECES:
+    if pieces > _MOST_PIECES:
         raise FormatError(f"its request has more than {_MOST_PIECES:,} chunks")
     return Reference(_optional(body, "table", str, ""), ranges, chunks)

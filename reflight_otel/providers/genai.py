@@ -10,17 +10,23 @@ from reflight_otel.providers.prices import Prices
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas import values
 from reflight_otel.schemas.attributes import Kind
+from reflight_otel.schemas.messages import ModelResponse
 from reflight_otel.schemas.span import Span, Value
 
 _OPERATION = "gen_ai.operation.name"
 
 
-def describe(span: Span, prices: Prices | None) -> dict[str, Value]:
-    """The small attributes. The request, which holds the whole conversation, is not read."""
+def describe(
+    span: Span, prices: Prices | None, response: ModelResponse | None = None
+) -> dict[str, Value]:
+    """The small attributes. The request, which holds the whole conversation, is not read.
+
+    `response` is a model call's answer, if the caller has read it already.
+    """
     found: dict[str, Any] = {}
     kind = span.kind
     if kind == Kind.LLM:
-        found = _model_call(span, prices)
+        found = _model_call(span, prices, response or response_of(span))
     elif kind == Kind.TOOL:
         found = {
             _OPERATION: "execute_tool",
@@ -57,8 +63,8 @@ def describe_content(span: Span) -> dict[str, Value]:
     return found
 
 
-def _model_call(span: Span, prices: Prices | None) -> dict[str, Any]:
-    api, provider, response = api_of(span), provider_of(span), response_of(span)
+def _model_call(span: Span, prices: Prices | None, response: ModelResponse) -> dict[str, Any]:
+    api, provider = api_of(span), provider_of(span)
     requested = span.text(attr.MODEL) or span.text(semconv.REQUEST_MODEL)
     reasons = [wire.encodable(c.finish_reason) for c in response.choices if c.finish_reason]
     found = {

@@ -4,10 +4,13 @@ Its own calculator validates the whole price on every call, which is too slow fo
 only its look-up is used. A test holds the two calculators to the same answers.
 """
 
+import json
 import re
+from contextlib import suppress
+from dataclasses import astuple
 from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, TypeAlias
 
 from reflight_otel.providers.model_names import forms
 from reflight_otel.providers.rates import Rates
@@ -51,23 +54,70 @@ _TOKEN_CLASSES = (
 _MINUTE_NS = 60 * 10**9
 _LAST_MINUTE = 2**32 - 2**28
 """Before the year 9999, where `datetime` ends."""
+_DAY_MINUTES = 24 * 60
+_DAYS_KEPT = 100
+"""How many entries are saved, each for a model on a day."""
+
+_Steps: TypeAlias = tuple[tuple[int, Rates], ...]
+"""The rates above each size of prompt, largest first."""
 
 
-def listed_rates(
-    provider: str | None, model: str, tier: str | None, input_tokens: int, at_ns: int
-) -> Rates | None:
-    minute = min(max(at_ns // _MINUTE_NS, 0), _LAST_MINUTE)
-    for above, rates in _steps(provider, model, tier, minute):
-        if input_tokens > above:
-            return rates
-    return None
+class ListPrices:
+    """Can save what it has looked up, since importing the data takes a quarter of a second."""
+
+    def __init__(self) -> None:
+        self._by_day: dict[tuple[str | None, str, str | None, int], _Steps] = {}
+        self.has_news = False
+
+    def rates(
+        self, provider: str | None, model: str, tier: str | None, input_tokens: int, at_ns: int
+    ) -> Rates | None:
+        minute = min(max(at_ns // _MINUTE_NS, 0), _LAST_MINUTE)
+        steps = self._by_day.get(key := (provider, model, tier, minute // _DAY_MINUTES))
+        if steps is None:
+            steps = _steps(provider, model, tier, minute)
+            if _holds_all_day(_listing(provider, model)):
+                self._by_day[key], self.has_news = steps, True
+        for above, rates in steps:
+            if input_tokens > above:
+                return rates
+        return None
+
+    def saved(self) -> str:
+        self.has_news = False
+        entries = [
+            (key, [(above, astuple(rates)) for above, rates in steps])
+            for key, steps in list(self._by_day.items())[-_DAYS_KEPT:]
+        ]
+        return json.dumps([_versions(), entries])
+
+    def restore(self, saved: str) -> None:
+        """What other versions saved is ignored."""
+        with suppress(ValueError, TypeError):
+            versions, entries = json.loads(saved)
+            for key, steps in entries if versions == _versions() else ():
+                self._by_day[tuple(key)] = tuple((above, Rates(*rates)) for above, rates in steps)
+
+
+@cache
+def _versions() -> list[list[str]]:
+    from importlib.metadata import distributions
+
+    names = ("genai-prices", "reflight-otel")
+    return [[found.version for found in distributions(name=name)] for name in names]
+
+
+def _holds_all_day(listing: Any) -> bool:
+    """A price that starts on a date does so at midnight UTC, but some sellers have cheap hours."""
+    if listing is None:
+        return True
+    prices = listing.prices if isinstance(listing.prices, list) else []
+    limits = (price.constraint for price in (*prices, *(listing.price_variants or ())))
+    return all(limit is None or type(limit).__name__ == "StartDateConstraint" for limit in limits)
 
 
 @lru_cache(maxsize=4096)
-def _steps(
-    provider: str | None, model: str, tier: str | None, minute: int
-) -> tuple[tuple[int, Rates], ...]:
-    """The rates above each size of prompt, largest first."""
+def _steps(provider: str | None, model: str, tier: str | None, minute: int) -> _Steps:
     listing = _listing(provider, model)
     if listing is None:
         return ()

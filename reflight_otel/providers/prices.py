@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from reflight_otel.providers.list_prices import listed_rates
+from reflight_otel.providers.list_prices import ListPrices
 from reflight_otel.providers.model_names import forms
 from reflight_otel.providers.price_file import read_price_file
 from reflight_otel.providers.rates import Rates
@@ -15,9 +15,12 @@ from reflight_otel.schemas.messages import Usage
 
 
 class Prices:
-    def __init__(self, own: Mapping[str, Rates] | None = None) -> None:
+    def __init__(
+        self, own: Mapping[str, Rates] | None = None, listed: ListPrices | None = None
+    ) -> None:
         """`own` holds the user's rates, by lower-case model name."""
         self._own = own or {}
+        self._listed = listed or ListPrices()
 
     def cost(
         self, provider: str | None, model: str | None, usage: Usage, at_ns: int | None = None
@@ -43,7 +46,7 @@ class Prices:
         if not model:
             return None
         when = time.time_ns() if at_ns is None else at_ns
-        return self._own_rates(provider, model) or listed_rates(
+        return self._own_rates(provider, model) or self._listed.rates(
             provider, model, usage.service_tier, usage.input_tokens or 0, when
         )
 
@@ -58,9 +61,9 @@ def _names(provider: str | None, model: str) -> list[str]:
     return forms(f"{provider}/{model}" if provider else model)
 
 
-def load_prices(layout: Layout) -> Prices:
+def load_prices(layout: Layout, listed: ListPrices | None = None) -> Prices:
     """With the file that REFLIGHT_PRICES names, or else the store's prices.json if it has one."""
     if named := os.environ.get("REFLIGHT_PRICES"):
-        return Prices(read_price_file(Path(os.path.expanduser(named))))
+        return Prices(read_price_file(Path(os.path.expanduser(named))), listed)
     default = layout.root / "prices.json"
-    return Prices(read_price_file(default) if os.path.lexists(default) else None)
+    return Prices(read_price_file(default) if os.path.lexists(default) else None, listed)

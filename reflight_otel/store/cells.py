@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import orjson
 
@@ -17,6 +17,11 @@ _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 
 
+class Offset(NamedTuple):
+    bytes: int
+    lines: int
+
+
 def to_json(value: Any) -> str:
     """JSON that DuckDB takes: a lone surrogate becomes U+FFFD."""
     try:
@@ -26,7 +31,7 @@ def to_json(value: Any) -> str:
 
 
 def storable(text: str) -> str:
-    return _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def moment_of(ns: int) -> datetime:

@@ -3,46 +3,48 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, Final
 
 from reflight_otel.schemas.run import Finding
+from reflight_otel.store.cells import Offset
 from reflight_otel.store.cells import Row as Row
 from reflight_otel.store.cells import storable as storable
 from reflight_otel.store.cells import to_json as to_json
 from reflight_otel.store.database import Connection
 from reflight_otel.store.migrations import script
+from reflight_otel.store.packed import Packed
+
+_NAMES: Final = """SELECT unnest(from_json(?::VARCHAR, '["VARCHAR"]')) AS name"""
 
 
-class Offset(NamedTuple):
-    bytes: int
-    lines: int
-
-
-def add_spans(connection: Connection, spans: Sequence[Row], chunks: Sequence[Row]) -> None:
-    """Of two copies of a span, an ended one wins, then one recorded here, then the first."""
-    best: dict[tuple[str, str], Row] = {}
+def add_spans(connection: Connection, spans: Sequence[Row]) -> None:
+    rows = Packed()
     for row in spans:
-        held = best.setdefault((row["trace_id"], row["span_id"]), row)
-        if _rank(row) > _rank(held):
-            best[row["trace_id"], row["span_id"]] = row
-    if best:
-        _stage(connection, "spans", list(best.values()))
-        connection.execute("""
-            DELETE FROM internal.spans s USING staged n
-            WHERE s.trace_id = n.trace_id AND s.span_id = n.span_id
-                AND (n.end_ns IS NOT NULL, n.is_local) > (s.end_ns IS NOT NULL, s.is_local);
-            INSERT INTO internal.spans
-            FROM staged ANTI JOIN internal.spans USING (trace_id, span_id)
-            ORDER BY run_id, start_ns
-        """)
-    if chunks:
-        _stage(
-            connection, "chunks", list({(c["chunk_table"], c["id"]): c for c in chunks}.values())
-        )
-        connection.execute("""
-            INSERT INTO internal.chunks
-            FROM staged ANTI JOIN internal.chunks USING (chunk_table, id) ORDER BY chunk_table, id
-        """)
+        rows.add_span(row)
+    add_packed(connection, rows)
+
+
+def add_packed(connection: Connection, rows: Packed) -> None:
+    """Of two copies of a span, an ended one wins, then one recorded here, then the first."""
+    spans, chunks, outranked = dict(rows.spans), dict(rows.chunks), []
+    query = f"""
+        SELECT rowid, trace_id, span_id, end_ns IS NOT NULL, is_local FROM internal.spans
+        WHERE span_id IN ({_NAMES})
+    """
+    for row, trace_id, span_id, *rank in _fetch(connection, query, {key[1] for key in spans}):
+        if (key := (trace_id, span_id)) in spans and spans[key][0] > tuple(rank):
+            outranked.append(row)
+        else:
+            spans.pop(key, None)
+    if outranked:
+        query = "DELETE FROM internal.spans WHERE rowid IN (SELECT unnest(?::BIGINT[]))"
+        connection.execute(query, [outranked])
+    query = f"SELECT chunk_table, id FROM internal.chunks WHERE chunk_table IN ({_NAMES})"
+    for held in _fetch(connection, query, {key[0] for key in chunks}):
+        chunks.pop(held, None)
+    new = Packed(spans, chunks)
+    _insert(connection, "spans", new.span_texts())
+    _insert(connection, "chunks", new.chunk_texts())
 
 
 def summarize(connection: Connection, touched: Collection[str], live: Collection[str]) -> list[str]:
@@ -68,8 +70,9 @@ def read_offsets(connection: Connection) -> dict[str, Offset]:
 
 
 def write_offsets(connection: Connection, offsets: Mapping[str, Offset]) -> None:
-    _stage(connection, "offsets", [{"segment": s, **at._asdict()} for s, at in offsets.items()])
-    connection.execute("DELETE FROM internal.offsets; INSERT INTO internal.offsets FROM staged")
+    connection.execute("DELETE FROM internal.offsets")
+    rows = ({"segment": segment, **at._asdict()} for segment, at in offsets.items())
+    _insert(connection, "offsets", list(map(to_json, rows)))
 
 
 def add_findings(connection: Connection, findings: Sequence[Finding]) -> None:
@@ -151,11 +154,7 @@ def delete_stray_spans(connection: Connection, before_ns: int) -> int:
 
 
 def stage_names(connection: Connection, table: str, names: Collection[str]) -> None:
-    connection.execute(
-        f"CREATE OR REPLACE TEMP TABLE {table} AS "
-        """SELECT unnest(from_json(?::VARCHAR, '["VARCHAR"]')) AS name""",
-        [to_json(list(names))],
-    )
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {_NAMES}", [to_json(list(names))])
 
 
 def replace_rows(
@@ -167,18 +166,23 @@ def replace_rows(
     connection.execute(f"INSERT INTO internal.{table} FROM staged")
 
 
-def _rank(row: Row) -> tuple[bool, bool]:
-    return row["end_ns"] is not None, row["is_local"]
+def _fetch(connection: Connection, query: str, names: Collection[str]) -> list[Any]:
+    return connection.execute(query, [to_json(list(names))]).fetchall() if names else []
+
+
+def _insert(connection: Connection, table: str, texts: list[str]) -> None:
+    if texts:
+        connection.execute(f"INSERT INTO internal.{table} {_unpacking(connection, table)}", [texts])
 
 
 def _stage(connection: Connection, table: str, rows: Sequence[Row]) -> None:
-    """Fill `staged`, shaped like the table. A JSON array for each column is the quickest way in."""
-    given, columns, arrays = [], [], []
-    for name, kind, *_ in connection.execute(f"DESCRIBE internal.{table}").fetchall():
-        shape = json.dumps(["VARCHAR" if kind == "JSON" else kind])
-        given.append(f"decode(?::BLOB) AS _{name}")
-        columns.append(f"unnest(from_json(_{name}, '{shape}')) AS \"{name}\"")
-        arrays.append(to_json([row.get(name) for row in rows]).encode())  # Bytes bind faster.
-    # The subquery keeps the planner from evaluating each array as a constant, which is slow.
-    query = f"SELECT {', '.join(columns)} FROM (SELECT {', '.join(given)})"
-    connection.execute(f"CREATE OR REPLACE TEMP TABLE staged AS {query}", arrays)
+    """Fill `staged`, shaped like the table."""
+    query = f"CREATE OR REPLACE TEMP TABLE staged AS {_unpacking(connection, table)}"
+    connection.execute(query, [list(map(to_json, rows))])
+
+
+def _unpacking(connection: Connection, table: str) -> str:
+    """A query for the table's rows from a list with the JSON of each: the quickest way in."""
+    columns = connection.execute(f"DESCRIBE internal.{table}").fetchall()
+    shape = json.dumps({name: "VARCHAR" if kind == "JSON" else kind for name, kind, *_ in columns})
+    return f"SELECT unnest(from_json(j, '{shape}')) FROM (SELECT unnest(?::VARCHAR[]) AS j)"

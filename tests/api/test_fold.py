@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -7,14 +9,16 @@ import pytest
 from hypothesis import given, settings
 
 from reflight_otel import open_store
-from reflight_otel.api import folding, reports
+from reflight_otel.api import fold_worker, folding, reports
 from reflight_otel.api.fold import fold, fold_in_child
+from reflight_otel.api.fold_reader import Backlog
 from reflight_otel.api.store import load_recording
 from reflight_otel.exporters import journal as journal_module
 from reflight_otel.exporters.journal import Journal
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.store import writes
+from tests.analysis.agents import Agent
 from tests.support.server import chat
 from tests.support.spans import (
     RunBuilder,
@@ -144,6 +148,63 @@ def test_a_fold_that_stops_between_batches_is_resumed(layout, monkeypatch):
     assert status() == "completed"
 
 
+@pytest.mark.parametrize("worker", ["works", "dies after a batch", "cannot start"])
+def test_a_large_backlog_is_the_same_through_a_worker(layout, tmp_path, monkeypatch, worker):
+    for _ in range(3):
+        write_run(layout, RunBuilder().converse(20, lambda turn: "word " * 400).recording())
+    alone = Layout(shutil.copytree(layout.root, tmp_path / "alone"))
+    fold(alone)
+    monkeypatch.setattr(folding, "BATCH_BYTES", 150_000)
+    monkeypatch.setattr(folding, "WORKER_BYTES", 0)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    workers, read_here, batches = [], [], Backlog.batches
+    start_module, add_packed = fold_worker.start_module, writes.add_packed
+
+    def start(*arguments, **options):
+        workers.append(start_module(*arguments, **options))
+        return workers[0]
+
+    def add(*arguments):
+        if worker == "dies after a batch":
+            workers[0].kill()
+        add_packed(*arguments)
+
+    monkeypatch.setattr(fold_worker, "start_module", start)
+    monkeypatch.setattr(writes, "add_packed", add)
+    monkeypatch.setattr(Backlog, "batches", lambda self: read_here.append(1) or batches(self))
+    if worker == "cannot start":
+        monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
+    fold(layout)
+    assert bool(read_here) == (worker != "works")
+    assert all(process.returncode is not None for process in workers)
+    for table in ("spans", "chunks", "runs", "findings"):
+        query = f"from internal.{table} order by all"
+        assert open_store().sql(query) == open_store(alone.root).sql(query)
+
+
+def test_a_start_line_is_checked_if_it_is_stored(layout, capsys):
+    run = RunBuilder()
+    journalled(layout, started(run.root()), started(run.tool("slow", {}))).close()
+    (segment,) = layout.journals.glob("*.jsonl")
+    segment.write_bytes(segment.read_bytes().replace(b'"name":"slow"', b'"name":7'))
+    assert open_store().run("last").steps == ()
+    assert f'line 2 of {segment}: "name" must be a string' in capsys.readouterr().err
+
+
+def test_a_usual_fold_imports_neither_the_price_list_nor_jsonschema(layout):
+    def record():
+        return write_run(layout, Agent().turn(("refund", {"amount": 5})).answer())
+
+    record()
+    before = costs()
+    record()
+    command = [sys.executable, "-X", "importtime", "-m", "reflight_otel.api.fold_child"]
+    imports = subprocess.run([*command, layout.root], capture_output=True, text=True).stderr
+    assert "duckdb" in imports and "genai_prices" not in imports and "jsonschema" not in imports
+    assert os.listdir(layout.journals) == []
+    assert costs() == before and before[0] > 0
+
+
 def test_concurrent_folds_and_readers_lose_and_repeat_nothing(layout, capfd):
     def record(number):
         run = write_run(layout, RunBuilder().converse(2).recording())
@@ -188,7 +249,7 @@ def test_calls_are_plain_in_sql(layout):
     ]
     query = "select input_tokens, requested_tools, error from llm_calls order by step limit 2"
     calls = [tuple(row.values()) for row in open_store().sql(query)]
-    assert calls == [(None, [], "slow down"), (100, ["lookup"], None)]
+    assert calls == [(None, None, "slow down"), (100, ["lookup"], None)]
     (summary,) = open_store().runs()
     assert (summary.final_text, summary.input_tokens, summary.tool_calls) == ("Looking", 200, 4)
 

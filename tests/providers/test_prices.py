@@ -5,7 +5,9 @@ import genai_prices
 import pytest
 from genai_prices.data import providers
 
+from reflight_otel.providers import list_prices
 from reflight_otel.providers.apis import API_BY_ID
+from reflight_otel.providers.list_prices import ListPrices
 from reflight_otel.providers.prices import Prices, load_prices
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
@@ -164,3 +166,28 @@ def test_a_mistake_in_the_file_is_named(load, content, message):
     with pytest.raises(ReflightError, match=message) as caught:
         load(content)
     assert "prices.json" in str(caught.value)
+
+
+def test_saved_rates_serve_the_same_versions_only(monkeypatch):
+    call, first = (
+        ("anthropic", "claude-sonnet-4-5", None, 300_000, 1_780_000_000 * 10**9),
+        ListPrices(),
+    )
+    rates, saved = first.rates(*call), first.saved()
+
+    def is_looked_up(saved):
+        listed = ListPrices()
+        listed.restore(saved)
+        assert listed.rates(*call) == rates is not None
+        return listed.has_news
+
+    assert not is_looked_up(saved)
+    assert is_looked_up("[1")
+    monkeypatch.setattr(list_prices, "_versions", lambda: [["newer"]])
+    assert is_looked_up(saved)
+
+
+def test_a_price_with_cheap_hours_is_not_kept_for_the_day():
+    listed, midnight = ListPrices(), int(datetime(2026, 6, 1, tzinfo=UTC).timestamp())
+    hours = [(midnight + hour * 3600) * 10**9 for hour in range(24)]
+    assert len({listed.rates("deepseek", "deepseek-chat", None, 1, at) for at in hours}) > 1

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from reflight_otel.analysis.rules.evidence import Asked, Evidence, Sighting, clipped
+from reflight_otel.analysis.rules.plain_schemas import surely_fits
 from reflight_otel.schemas.attributes import Outcome
 
 
@@ -25,7 +26,8 @@ def undeclared_tool(run: Evidence) -> Iterator[Sighting]:
 
 def wrong_tool_args(run: Evidence) -> Iterator[Sighting]:
     for asked in _whole_requests(run):
-        if asked.declared and (schema := asked.declared.parameters):
+        schema = asked.declared and asked.declared.parameters
+        if schema and not surely_fits(schema, asked.arguments):
             # jsonschema takes a tenth of a second to import, and most commands need none of it.
             from reflight_otel.analysis.rules.schema_check import violations
 

@@ -14,6 +14,7 @@ from reflight_otel.schemas.run import Step
 _LOOP: Final = 3
 _LONGEST_CYCLE: Final = 8
 _CASCADE: Final = 2
+_CANONICAL: Final = json.JSONEncoder(sort_keys=True).encode
 _ERROR_CLASS: Final = re.compile(r"([A-Z][a-z]*[A-Z]\w*|Exception)(?::|$)")
 
 
@@ -40,7 +41,9 @@ def loops(run: Evidence) -> Iterator[Sighting]:
     for calls in _sequences(run):
         if len(calls) < _LOOP:
             continue
-        keys = [(call.name, json.dumps(call.arguments, sort_keys=True)) for call in calls]
+        keys = [(call.name, _CANONICAL(call.arguments)) for call in calls]
+        if len(set(keys)) == len(keys):
+            continue
         for period in range(1, min(_LONGEST_CYCLE, len(calls) // 2) + 1):
             for start, stop in _repeats(keys, period):
                 if not _is_shorter_cycle(keys[start : start + period]):
