@@ -5,6 +5,7 @@ import re
 from urllib.parse import quote_plus, unquote_plus
 
 from reflight_otel.capture.redaction import streams
+from reflight_otel.capture.redaction.clean_streams import is_clean
 from reflight_otel.capture.redaction.scan import Scan, is_json
 
 _BOUNDARY = re.compile(r'(?i)^multipart/.*boundary="?([^";]+)')
@@ -51,7 +52,7 @@ def mask_body(scan: Scan, data: bytes, content_type: str = "", *, of_model: bool
 def _document(scan: Scan, text: str, of_model: bool) -> str:
     in_array = of_model and text.startswith("[")
     if _EVENTS.match(text) or in_array or _JSON_LINES.match(text):
-        return text if streams.is_clean(scan.plan, text) else streams.mask_stream(scan, text)
+        return text if is_clean(scan.plan, text) else streams.mask_stream(scan, text)
     if not scan.plan.suspects(text):
         return text
     return scan.json(text) if is_json(text.removeprefix("\ufeff")) else scan.text(text)
@@ -72,9 +73,9 @@ def _form(scan: Scan, text: str) -> str:
         masked = scan.text(plain)
         return match[0] if masked == plain else quote_plus(masked, errors="surrogateescape")
 
-    return _FIELD.sub(field, text)
+    return scan.text(_FIELD.sub(field, text))  # A field's name may be what gives its value away.
 
 
 def mask_url(scan: Scan, url: str) -> str:
     address, mark, query = url.partition("?")
-    return scan.text(address) + mark + scan.text(_form(scan, query)) if query else scan.text(url)
+    return scan.text(address) + mark + _form(scan, query) if query else scan.text(url)

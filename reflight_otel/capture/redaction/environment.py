@@ -6,19 +6,23 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote
 
-from reflight_otel.capture.redaction.shapes import SECRET
+from reflight_otel.capture.redaction.shapes import SECRET, is_generated
 
 _SECRET_NAME = re.compile(
     r"(?i)(^|_)(\w*(apikey|secret|token|password|passwd)|key|pass|pwd|passphrase|pat|auth"
     r"|credentials?)(_|\d*$)"
 )
 _ABOUT_A_SECRET = re.compile(
-    r"(?i)_(file|path|dir|url|uri|endpoint|host|name|id|arn|sock|type|user(name)?|model|region)$"
-    r"|(^|_)(public|publishable|cache|idempotency|partition)_key|^(pwd|gpg_key)$"
+    r"(?i)_(file|path|dir|url|uri|endpoint|host|name|id|arn|sock|type|user(name)?|model|region"
+    r"|domain|email|address|prefix|audience|issuer|scopes?|tenant|encoding|algorithm|version)$"
+    r"|(^|_)(public|publishable|cache|idempotency|partition|sort|routing|object|issue)_key"
+    r"|^(pwd|gpg_key)$"
 )
 _NOT_RANDOM = re.compile(
     r"(?s)[~.]{0,2}(/[\w.-]+)*/([a-z_.-]+|[\w.-]+\.[a-z]{2,4})|\w+://.*|[\d.:TZ +-]{,25}"
+    r"|([\w.-]+/)+[\w.-]+\.[a-z]{2,7}"
 )
 _WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{2,14}+|[A-Z]{2,14}+|[A-Za-z]?\d{1,4}+[a-z]?\b)[ _./:-]?)+")
 _SHORTEST = 12
@@ -50,6 +54,16 @@ def in_command(words: Sequence[str]) -> Iterator[str]:
             yield value
 
 
+def _in_variable(name: str, value: str) -> Iterator[str]:
+    if name.startswith(("OTEL_", "REFLIGHT_")) and name.endswith("_HEADERS"):
+        # Backends name their key's header freely, as in `x-honeycomb-team=…`.
+        for header in re.split(r"[,\n]", unquote(value)):
+            words = re.split(r"[=:]", header, maxsplit=1)[-1].split()
+            yield from filter(is_generated, words)
+    elif is_secret_name(name) and is_secret_value(value.strip()):
+        yield value.strip()
+
+
 class _Known:
     """A value stays secret after its variable is deleted: the program may still hold it."""
 
@@ -66,8 +80,7 @@ class _Known:
                 self.add(in_command(sys.orig_argv))
             seen = dict(raw)
             pairs = ((os.fsdecode(name), os.fsdecode(value)) for name, value in seen.items())
-            found = (value.strip() for name, value in pairs if is_secret_name(name))
-            self.add(filter(is_secret_value, found))
+            self.add(secret for pair in pairs for secret in _in_variable(*pair))
             self._seen = seen
         return self._values
 

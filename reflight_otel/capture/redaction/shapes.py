@@ -30,9 +30,26 @@ class Shape(NamedTuple):
 
 def is_random(text: str) -> bool:
     """Tells a generated token from words, such as `sk-learn-compatible-estimators`."""
+    if _is_slug(text):
+        return False
     if re.search(r"\d", text):
         return True
     return len(re.findall("[a-z][A-Z]", text)) >= 3 or re.search("[A-Za-z]{20}", text) is not None
+
+
+def _is_slug(text: str) -> bool:
+    """Words and short numbers, such as `sk-hynix-reports-q3-2024-earnings`."""
+    parts = re.split(r"[-_./]", text)
+    word = re.compile(r"(?=.*[aeiouyAEIOUY])(?:[A-Z]?[a-z]{3,15}|[A-Z]{4,15})")
+    short = re.compile(r"[a-z\d]{,4}|[A-Z\d]{,3}|\d{,8}")
+    words = sum(1 for part in parts if word.fullmatch(part))
+    return words >= 2 and all(word.fullmatch(part) or short.fullmatch(part) for part in parts)
+
+
+def is_generated(text: str) -> bool:
+    """Stricter than `is_random`, for where a name in source code could stand as well."""
+    turns = len(re.findall(r"\d(?=[A-Za-z])|[A-Za-z](?=\d)|[a-z](?=[A-Z])", text))
+    return len(text) >= 16 and turns >= min(len(text) / 4, 6)
 
 
 def _key(hint: str, rest: str, before: str = "") -> Shape:
@@ -44,7 +61,8 @@ def _key(hint: str, rest: str, before: str = "") -> Shape:
 
 
 def _is_password(text: str) -> bool:
-    return not re.fullmatch(r"(?i)[$<{%*].*|(your_?|my_?)?pass(word|wd)?|secret|pwd|x+", text)
+    variable = r"\$([{(].*|[A-Z_][A-Z_\d]*|[a-z_]+)|<.*>|\{.*\}|%(s|\(.*|\w+%)|\*+"
+    return not re.fullmatch(rf"{variable}|(?i:(your_?|my_?)?pass(word|wd)?|secret|pwd|x+)", text)
 
 
 def _is_login(text: str) -> bool:
@@ -55,6 +73,17 @@ def _is_login(text: str) -> bool:
 
 
 _ALONE = r"(?![A-Za-z0-9+])"
+# A scan sees `%40` and `%2F` as `@` and `/`, so a password ends only at an @ with a host after it.
+_URL_PASSWORD = (
+    r"""://[^\s/:@"'?#\[]{0,128}:"""
+    r"(?!(?:\d{1,5}|(?i:port)|[$<{%][\w{}()>]+)[/?#,;)]|(?<=/[A-Za-z]:)[/\\])"  # A port or a drive.
+    r"""((?:(?!://)[^\s"']){1,256}?)@(?!sha256:)(?=[\w\[])"""
+    r"""(?=(?:localhost|[\w-]++[.:][\w.:-]++)(?:[/?\s,;)]|$)|[^\s"'@?,;]{0,256}+(?!@))"""
+)
+_PARAMETERS = (
+    "api_key", "api-key", "apikey", "apiKey", "access_token", "refresh_token", "client_secret",
+    "AccountKey", "SharedAccessKey", "Amz-Signature",
+)  # fmt: skip
 CREDENTIALS = (
     _key("sk-", r"[\w-]{20,}"),  # OpenAI, Anthropic, OpenRouter, DeepSeek
     _key("AIza", r"[\w-]{30,}"),  # Google
@@ -80,7 +109,9 @@ CREDENTIALS = (
     Shape(("eyJ",), r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.eyJ[\w-]{4,}+\.[\w-]*"),  # JSON Web Tokens
     Shape(("earer", "EARER"), r"(?i:\bbearer) +([\w~+/.-]{15,}[\w~+/-]=*)", is_random),
     Shape(("Basic",), r"Basic +([A-Za-z0-9+/]{8,}=*)", _is_login),
-    Shape(("@",), r"""://[^\s/:@"']{0,128}:([^\s/?#@"']{1,256})@(?=[\w\[])""", _is_password),
+    Shape(("@", "%40"), _URL_PASSWORD, _is_password),
+    Shape(_PARAMETERS, rf"(?:{'|'.join(_PARAMETERS)})=([\w~+/.-]{{15,}}[\w~+/-]=*)", is_generated),
+    Shape(("hooks.slack",), r"hooks\.slack\.com/services/\w+/\w+/(\w{20,})", is_random),
     Shape(
         ("PRIVATE KEY",),
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"

@@ -8,7 +8,6 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from reflight_otel.capture.redaction.edits import Edit, applied, in_json
-from reflight_otel.capture.redaction.plan import Plan
 from reflight_otel.capture.redaction.scan import STRING, Scan, is_json, read_string
 
 # The fields whose values a client joins. A new provider's field is one more word here.
@@ -17,8 +16,6 @@ _DELTAS = (
     "reasoning_content", "summary", "transcript", "response", "completion", "token", "stringValue",
     "input", "output", "answer", "chunk",
 )  # fmt: skip
-_DELTA = re.compile(rf'"({"|".join(_DELTAS)})"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
-_INDEX = re.compile(r'ndex"\s*:\s*(\d+)')
 _EVENT = re.compile(r"(?:^|(?<=\r))(data: ?)?([^\r\n]+)", re.MULTILINE)
 _FRAMING = re.compile(r"(event|id|retry):|data: ?\[DONE\]")
 _SCORES = re.compile(r'"logprobs(?:Result)?"\s*:\s*(?=[\[{])')
@@ -35,24 +32,11 @@ class _Fragment(NamedTuple):
     quoted: bool
 
 
-def is_clean(plan: Plan, text: str) -> bool:
-    """The quick test, for a stream of JSON objects whose texts come one after another."""
-    if plan.reads_everything or plan.suspects('"'.join(set(text.split('"')))):
-        return False
-    indexes = _INDEX.findall(text)
-    joined = defaultdict(list)
-    for key, value in _DELTA.findall(text):
-        joined[key].append(value)
-    if not joined or indexes != sorted(indexes):
-        return False
-    return not any(plan.suspects("".join(values)) for values in joined.values())
-
-
 def mask_stream(scan: Scan, text: str, *, deltas_only: bool = False) -> str:
     """Server-sent events, JSON lines, or one JSON array of events."""
     channels: dict[Hashable, list[_Fragment]] = defaultdict(list)
     edits = []
-    for channel, fragment in _fragments(text):
+    for channel, fragment in fragments_of(text):
         if channel is not None:
             channels[channel].append(fragment)
         elif not deltas_only and (masked := scan.text(fragment.text)) != fragment.text:
@@ -82,7 +66,7 @@ def _runs(scan: Scan, fragments: list[_Fragment]) -> Iterator[list[_Fragment]]:
     yield run
 
 
-def _fragments(text: str) -> Iterator[tuple[Hashable, _Fragment]]:
+def fragments_of(text: str) -> Iterator[tuple[Hashable, _Fragment]]:
     """Each string, with the text that it is a part of, or None if it stands alone."""
     if text.lstrip().startswith("[") and is_json(text):
         yield from _strings(text, 0)
@@ -118,6 +102,7 @@ def _channels(document: Any) -> Iterator[Hashable]:
                 for key, item in value
                 if (key.endswith("index") and isinstance(item, float))
                 or (key in ("type", "thought") and isinstance(item, str | bool))
+                if item != "function"  # Only a tool call's first delta says so.
             )
             # Responses repeats a finished text in events of other types, which are no deltas.
             repeats = any(key == "type" and str(item).endswith(".done") for key, item in value)

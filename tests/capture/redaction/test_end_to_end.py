@@ -102,6 +102,22 @@ def test_the_journal_holds_no_secret_while_a_run_is_under_way(server):
     assert KEY.encode() not in written
 
 
+@pytest.mark.parametrize("sdk", [openai, anthropic], ids=["bearer", "x-api-key"])
+def test_a_key_given_in_code_is_masked_where_the_server_echoes_it(server, sdk):
+    key = token(26, sdk.__name__)
+    server.script(reply_json({"error": {"message": f"Bad key: {key}"}}, status=401))
+    calls = (
+        openai.OpenAI(api_key=key).chat.completions
+        if sdk is openai
+        else anthropic.Anthropic(api_key=key).messages
+    )
+    with pytest.raises(sdk.AuthenticationError, match=key), reflight_otel.recording():
+        calls.create(model="m", max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
+    stored = stored_text(Layout.find())
+    assert "Bad key: REDACTED_SECRET" in stored
+    assert key not in stored
+
+
 @reflight_otel.tool
 def customer(email):
     return {"email": email, "name": "Alice", "id": "CUST-4471", "phone": ("415-555-2671",)}

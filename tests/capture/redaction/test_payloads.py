@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from reflight_otel.capture import codec
 from reflight_otel.capture.order import read_chunks, write_chunks
+from reflight_otel.capture.redaction import streams
 from reflight_otel.capture.redaction.redactor import Redactor
 from reflight_otel.providers.calls import response_of
 from reflight_otel.schemas import attributes as attr
@@ -75,6 +76,37 @@ def test_interleaved_tool_calls_are_masked_apart_and_stay_json():
     calls = [json.loads(chunk[5:])["choices"][0]["delta"]["tool_calls"][0] for chunk in served]
     joined = ["".join(call["function"]["arguments"] for call in calls[n::2]) for n in (0, 1)]
     assert list(map(json.loads, joined)) == [{"to": f"\n{MASK}"}, {"note": "x" * 60}]
+
+
+def test_only_a_tool_calls_first_delta_names_its_type():
+    first = tool_delta(f'{{"key": "{KEY[:9]}')
+    first["choices"][0]["delta"]["tool_calls"][0]["type"] = "function"
+    served, _ = answer([sse(first), sse(tool_delta(f'{KEY[9:]}"}}'))])
+    assert KEY[9:].encode() not in b"".join(served)
+
+
+def test_a_stream_with_only_hints_of_secrets_is_not_parsed_event_by_event(monkeypatch):
+    monkeypatch.delattr(streams, "mask_stream")
+    words = ['{"to": "jo', "@example.com", " task-list \\n Basic", '"}']
+    chunks = [sse(tool_delta(word, index)) for word in words for index in (0, 1)]
+    assert answer([b": ping\n\n", *chunks, b"data: [DONE]\n\n"])[0][1:-1] == chunks
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["chat", "chat tool", "responses", "anthropic", "gemini"]),
+            st.sampled_from(["s", "k-", KEY[3:15], KEY[15:30], " ", '"', "\\", '":', "\n", "x"]),
+        ),
+        min_size=1,
+    ),
+    st.integers(0, 20),
+)
+def test_the_quick_look_never_clears_a_stream_with_something_to_mask(deltas, at):
+    deltas[at:at] = [("chat", piece) for piece in ("s", "k-", KEY[3:15], KEY[15:30])]
+    body = sse(*(DELTAS[kind](text) for kind, text in deltas))
+    thorough = streams.mask_stream(Redactor()._scan(), body.decode())
+    assert answer([body])[0] == [thorough.encode()]
 
 
 @given(st.lists(st.integers(1, 400), max_size=6))

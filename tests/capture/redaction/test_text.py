@@ -25,6 +25,10 @@ def test_credentials_are_masked_by_default(secret):
     [
         "Authorization: Bearer {}.",
         "postgres://app:{}@db.example.com/shop",
+        "git+https://ci:{}@git.example.com/a/b.git@v1",
+        "https://api.example.com/v1?api_key={}&q=1",
+        "AccountName=shop;AccountKey={};EndpointSuffix=example.net",
+        "https://hooks.slack.com/services/T01/B02/{}",
     ],
 )
 def test_a_credential_is_known_by_what_stands_around_it(form):
@@ -67,6 +71,10 @@ def test_personal_data_is_masked_on_request(text, kind):
         "550e8400-e29b-41d4-a716-446655440000 order 112-4155552-6712345 ORD-415-555-2671",
         "0.4111111111111111 +37.77492950 192.168.100.1000 4111111111111112",
         "import x\n@app.route('/')\nlogo@2x.png git@github.com:a/b react@18.2.0",
+        "/news/sk-hynix-reports-record-q3-2024-earnings Bearer authentication-scheme-v2",
+        "Client(api_key=settings.openai_api_key_v2, access_token=getOAuth2AccessToken())",
+        "http://localhost:8000/@me http://[::1]:80/@me http://host:{port}/@me file://C:/a/@types",
+        "docker://alpine:3.18@sha256:ab postgres://u:$DB_PASSWORD@db postgres://u:%s@db",
         "scores 250 300 1200 900; Basic understanding",
     ],
 )
@@ -94,6 +102,9 @@ def test_chance_matches_in_images_and_signatures_are_left_alone():
         ("ACME_PASSWORD", "postgres", False),
         ("TOKENIZERS_PARALLELISM", token(21), False),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/home/me/keys/project-123456.json", False),
+        ("AUTH_DOMAIN", "dev-123456.example.com", False),
+        ("SORT_KEY", "created_at_2024", False),
+        ("S3_KEY", "reports/2024/summary.csv", False),
         ("TOKEN_LIMIT", "100000000000000", False),
         ("GIT_COMMIT", token(40, alphabet="0123456789abcdef"), False),
     ],
@@ -105,6 +116,20 @@ def test_a_variable_set_late_is_masked_if_it_looks_secret(monkeypatch, name, val
     for write in (str, json.dumps, repr, lambda text: json.dumps(json.dumps([text]))):
         expected = write("a REDACTED_SECRET" if is_masked else f"a {value}")
         assert redactor.text(write(f"a {value}")) == expected
+
+
+@pytest.mark.parametrize("password", ["p@ssw0rd", "P@ss.w0rd!", "a/b#c?d", "/x@y/z9", "$3cr3t!x"])
+def test_a_percent_encoded_password_is_masked_whole(password):
+    form = "postgres://app:{}@db/shop?user=jo@example.com"
+    for write in (str, json.dumps, quote):
+        masked = Redactor().text(write(form.format(quote(password, safe=""))))
+        assert masked == write(form.format("REDACTED_SECRET"))
+
+
+def test_the_key_of_a_tracing_backend_is_masked(monkeypatch):
+    key = token(31, 8)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"x-dataset=shop-agent-2024,x-team={key}")
+    assert Redactor().text(f"shop-agent-2024 {key}") == "shop-agent-2024 REDACTED_SECRET"
 
 
 def test_a_flags_value_is_masked_if_it_looks_secret():
