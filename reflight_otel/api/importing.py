@@ -35,7 +35,7 @@ class Imported:
     """As the store now has it."""
     action: Action
     state: str
-    """Of the stored run: `whole`, `incomplete`, `damaged` or `unsealed`."""
+    """Of the stored run: `whole`, `incomplete`, `damaged`, `withheld` or `unsealed`."""
     problem: str | None
     no_replay: str | None
     """Why a replay would be refused."""
@@ -144,7 +144,7 @@ def _verify(recording: Recording) -> Verification:
 def _store(plans: Sequence[_Plan], others: Sequence[Span], layout: Layout) -> None:
     changed = [plan for plan in plans if plan.action != "unchanged"]
     spans = [*(span for plan in changed for span in _in_order(plan.new)), *others]
-    findings = [_finding(plan) for plan in changed if plan.verification.state == _DAMAGED]
+    findings = [_finding(plan) for plan in changed if plan.verification.label == _DAMAGED]
     if not spans:
         return
     with translated(layout.root):
@@ -203,7 +203,7 @@ def _report(plan: _Plan, run: RunSummary) -> Imported:
     return Imported(
         run=run,
         action=plan.action,
-        state=str(plan.verification.state),
+        state=plan.verification.label,
         problem=plan.verification.problem,
         no_replay=_why_no_replay(plan, run),
         notes=tuple(str(note) for note in (plan.note, *said) if note),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Final
 
 from reflight_otel.capture.scope import entered
+from reflight_otel.capture.seal import SEAL_OPEN
 from reflight_otel.exporters.batching import batches
 from reflight_otel.exporters.content import outgoing
 from reflight_otel.exporters.export_settings import (
@@ -49,10 +50,11 @@ def _outgoing(recordings: Iterable[Recording]) -> Iterator[Span]:
     prices = load_prices(Layout.find())
     for recording in recordings:
         for span in recording.spans:
-            # Backends refuse a span without an end. It still has no outcome and no seal.
-            end_ns = span.start_ns if span.end_ns is None else span.end_ns
-            span = replace(span, end_ns=end_ns, resource=span.resource or resource)
-            yield outgoing(span, content, prices)
+            sent = outgoing(replace(span, resource=span.resource or resource), content, prices)
+            if sent.end_ns is None:
+                marked = {**sent.attributes, SEAL_OPEN: 1}
+                sent = replace(sent, end_ns=sent.start_ns, attributes=marked)
+            yield sent
 
 
 def _pause(attempt: int, seconds: float, _reason: str) -> bool:

@@ -20,6 +20,8 @@ from reflight_otel.schemas.span import Attributes, Span
 KEY_VARIABLE: Final = "REFLIGHT_HMAC_KEY"
 SEAL_LOST: Final = f"{attr.SEAL_PREFIX}lost"
 """After spans that could not be written: the first one's index, a colon, and the last's link."""
+SEAL_OPEN: Final = f"{attr.SEAL_PREFIX}open"
+"""Only in transit: the span never ended, and was given an end because backends require one."""
 STARTED: Final = "started"
 """What stands for the previous link in the signature of a span that has not ended."""
 

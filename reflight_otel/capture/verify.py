@@ -29,6 +29,13 @@ class Verification:
     """The step that `problem` is about, if that is a call that is still there."""
     signature: str = "none"
     """`valid`, `bad`, `missing`, `unchecked` (signed, but not verified) or `none`."""
+    withheld: bool = False
+    """Content was left out on purpose. That refuses whatever damage does, but is no fault."""
+
+    @property
+    def label(self) -> str:
+        """The state, as users are told it."""
+        return "withheld" if self.withheld else self.state.value
 
 
 class _Damage(Exception):
@@ -40,6 +47,14 @@ def verify(recording: Recording, key: bytes | None = None) -> Verification:
     """With a key, a run that it did not sign is damaged."""
     check = _Check(recording)
     signed = "unchecked" if any(attr.SEAL_HMAC in s.attributes for s in check.spans) else "none"
+    if bare := next((span for span in check.spans if span.text(attr.WITHHELD)), None):
+        return Verification(
+            state=State.DAMAGED,
+            problem=f"{check.named(bare)} has no content: {bare.text(attr.WITHHELD)}",
+            step=check.steps.get(bare.span_id),
+            signature=signed,
+            withheld=True,
+        )
     try:
         state, problem = check.content()
         if key:
@@ -64,16 +79,13 @@ class _Check:
         self._gaps: list[str] = []
         self._under_root: set[str] = set()
 
-    def _named(self, span: Span) -> str:
+    def named(self, span: Span) -> str:
         if span.span_id in self.steps:
             what = f"{span.kind} {span.text(attr.CALL)}"[:80]
             return f"step {self.steps[span.span_id]} ({what}, span {span.span_id})"
         return f"the {'root' if span.kind == Kind.RUN else 'process'} span {span.span_id}"
 
     def content(self) -> tuple[State, str | None]:
-        for span in self.spans:
-            if reason := span.text(attr.WITHHELD):
-                raise _Damage(f"{self._named(span)} has no content: {reason}", span)
         if not any(attr.SEAL_LINK in span.attributes or span.end_ns is None for span in self.spans):
             for span in self.spans:
                 self._payloads(span, sealed=False)
@@ -96,7 +108,7 @@ class _Check:
         if self.root.text(attr.RUN_STATUS) == RunStatus.INCOMPLETE:
             self._gaps.append("its recorder could not keep everything")
         elif stray := next((span for span in self.spans if span.end_ns is None), None):
-            raise _Damage(f"{self._named(stray)} was added: the seal does not list it", stray)
+            raise _Damage(f"{self.named(stray)} was added: the seal does not list it", stray)
         return (State.INCOMPLETE, self._gaps[0]) if self._gaps else (State.WHOLE, None)
 
     def _part(self, name: str, spans: list[Span]) -> str | None:
@@ -108,16 +120,16 @@ class _Check:
                 self._payloads(span, sealed=False)
                 continue
             if index is None or span.end_ns is None or attr.SEAL_LINK not in span.attributes:
-                raise _Damage(f"{self._named(span)} was added, or has lost its seal", span)
+                raise _Damage(f"{self.named(span)} was added, or has lost its seal", span)
             if index < expected or (last and not last.is_call):
-                raise _Damage(f"{self._named(span)} is there twice, or was added", span)
+                raise _Damage(f"{self.named(span)} is there twice, or was added", span)
             if index > expected:
                 previous = self._after_gap(span, last, expected, index)
             self._payloads(span, sealed=True)
             previous = seal.link(previous, span.span_id, span.attributes)
             if previous != span.text(attr.SEAL_LINK):
                 problem = "was edited or moved: its attributes do not match its seal"
-                raise _Damage(f"{self._named(span)} {problem}", span)
+                raise _Damage(f"{self.named(span)} {problem}", span)
             expected, last = index + 1, span
         self._order([span for span in spans if span.is_call])
         return previous if last and not last.is_call else None
@@ -126,7 +138,7 @@ class _Check:
         """The link before `span`, if the recorder itself reported the gap."""
         count = index - expected
         what = f"{count} spans are" if count > 1 else "1 span is"
-        where = f"after {self._named(last)}" if last else f"before {self._named(span)}"
+        where = f"after {self.named(last)}" if last else f"before {self.named(span)}"
         first, _, link = (span.text(seal.SEAL_LOST) or "").partition(":")
         if first.isdecimal() and len(first) < 18 and int(first) <= expected:
             self._gaps.append(f"{what} missing {where}: the recorder could not write there")
@@ -156,14 +168,14 @@ class _Check:
                 problem = f"was cut or edited: its {name} ({payload.size:,} bytes) has another hash"
             else:
                 continue
-            raise _Damage(f"{self._named(span)} {problem}", span)
+            raise _Damage(f"{self.named(span)} {problem}", span)
 
     def _order(self, calls: list[Span]) -> None:
         """Steps go by start times, which backends round, so the seal has only their order."""
         for first, second in pairwise(calls):
             if (first.integer(attr.SEQ) or 0) > (second.integer(attr.SEQ) or 0):
-                problem = f"was reordered: it was recorded after {self._named(second)}"
-                raise _Damage(f"{self._named(first)} {problem}", first)
+                problem = f"was reordered: it was recorded after {self.named(second)}"
+                raise _Damage(f"{self.named(first)} {problem}", first)
 
     def _listed_parts(self, root: Span, ends: dict[str, str | None]) -> None:
         listed = root.json(attr.RUN_PARTS, {})
@@ -190,11 +202,11 @@ class _Check:
             if (found := span.text(attr.SEAL_HMAC)) is None:
                 if span.part in self._under_root and span.end_ns is not None:
                     continue  # A child without the key: the root's signature covers its links.
-                raise _Damage(f"{self._named(span)} has no signature", span, "missing")
+                raise _Damage(f"{self.named(span)} has no signature", span, "missing")
             if not hmac.compare_digest(
                 found.encode(errors="replace"), seal.signature(key, link).encode()
             ):
                 problem = (
                     f"has a bad signature: it was changed, or {seal.KEY_VARIABLE} is another key"
                 )
-                raise _Damage(f"{self._named(span)} {problem}", span, "bad")
+                raise _Damage(f"{self.named(span)} {problem}", span, "bad")

@@ -10,8 +10,10 @@ from reflight_otel.capture.seal import KEY_VARIABLE, key_from_environment
 from reflight_otel.capture.verify import State, Verification, verify
 from reflight_otel.cli import render
 from reflight_otel.cli.options import json_option, store_option
+from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import FormatError
 from reflight_otel.schemas.layout import Layout
+from reflight_otel.schemas.span import Recording
 from reflight_otel.schemas.terminal import printable
 
 # A file that starts as a recording and then has a line cut or taken out is damaged, not bad input.
@@ -32,27 +34,39 @@ def command(ref: str, as_json: bool) -> None:
 
     RUN is a name, a run id or the start of one, a recording file, or `last` (the default). With
     REFLIGHT_HMAC_KEY set, the run must be signed with that key. Exits with 0 if the run is whole,
-    and with 1 if it is incomplete, damaged or unsealed.
+    and with 1 if it is incomplete, damaged, unsealed or without its content.
     """
-    run_id, steps, found = _verified(ref)
+    recording, found = _verified(ref)
+    run_id, steps = (recording.run_id, len(recording.calls)) if recording else (None, None)
     whole = found.state == State.WHOLE
     if as_json:
         head = {"run_id": run_id, "ok": whole, "steps": steps}
-        render.print_json(head | render.plain(found))
+        where = {"problem": found.problem, "step": found.step, "signature": found.signature}
+        render.print_json({**head, "state": found.label, **where})
     else:
         detail = found.problem or f"{steps:,} step{'s' * (steps != 1)}, as sealed"
         signature = "" if found.state == State.DAMAGED else _SIGNATURES[found.signature]
-        line = f"Run {run_id[:8] if run_id else ref} is {found.state}: {detail}. {signature}"
-        render.echo(printable(line.strip()))
+        state = "cannot be checked" if found.withheld else f"is {found.state}"
+        line = f"Run {run_id[:8] if run_id else ref} {state}: {detail}. {signature}"
+        for text in (line.strip(), *_about_conversion(recording)):
+            render.echo(printable(text))
     sys.exit(0 if whole else 1)
 
 
-def _verified(ref: str) -> tuple[str | None, int | None, Verification]:
+def _verified(ref: str) -> tuple[Recording | None, Verification]:
     try:
         recording, _ = load_recording(ref, Layout.find())
     except FormatError as error:
         if not (torn := _TORN.search(str(error))):
             raise
         problem = f"{error}{', so a span before it is missing' if 'chunk' in torn[1] else ''}"
-        return None, None, Verification(state=State.DAMAGED, problem=problem)
-    return recording.run_id, len(recording.calls), verify(recording, key_from_environment())
+        return None, Verification(state=State.DAMAGED, problem=problem)
+    return recording, verify(recording, key_from_environment())
+
+
+def _about_conversion(recording: Recording | None) -> list[str]:
+    root = recording.root if recording else None
+    if root is None or attr.RUN_SOURCE not in root.attributes:
+        return []
+    notes = (f"Note: {note}." for note in root.json(attr.RUN_NOTES, []))
+    return ["It was converted from another format, and the seal dates from then.", *notes]

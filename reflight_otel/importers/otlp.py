@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from reflight_otel.capture.seal import SEAL_OPEN
 from reflight_otel.providers import wire
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas import json_files
@@ -99,6 +100,7 @@ def _span(span: trace_pb2.Span, resource: Attributes) -> Span:
             f"{called} is in format {version}, and this version reads up to "
             f"{attr.FORMAT_VERSION}; upgrade reflight-otel"
         )
+    is_open = attributes.pop(SEAL_OPEN, None) is not None
     failed = span.status.code == trace_pb2.Status.STATUS_CODE_ERROR
     return Span(
         trace_id=span.trace_id.hex(),
@@ -107,7 +109,7 @@ def _span(span: trace_pb2.Span, resource: Attributes) -> Span:
         name=span.name,
         span_kind=_KINDS.get(span.kind, "internal"),
         start_ns=span.start_time_unix_nano,
-        end_ns=span.end_time_unix_nano or None,
+        end_ns=None if is_open else span.end_time_unix_nano or None,
         error=span.status.message if failed else None,
         attributes=attributes,
         payloads=payloads,

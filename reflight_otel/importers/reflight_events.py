@@ -26,6 +26,10 @@ _FIELDS: Final[dict[str, dict[str, type]]] = {
 _JSON_TYPES: Final = {dict: "an object", str: "a string", object: "a value"}
 _STATUSES: Final = (RunStatus.COMPLETED, RunStatus.ERROR, RunStatus.KILLED, RunStatus.INCOMPLETE)
 _LATEST_SECONDS: Final = 9e9
+_EDITED: Final = (
+    "its events were edited after they were written, so it was read from them alone, "
+    "without the recorded retries, failed requests and exact bytes"
+)
 
 
 def is_event(value: Any) -> bool:
@@ -68,16 +72,18 @@ def _check(event: Any) -> None:
 
 def _run(events: list[Event], file_name: str, run_name: str) -> Sequence[Span]:
     events.sort(key=lambda event: event["seq"])
+    notes = []
     if carried := events[0].pop(SPANS, None):
         lines = (Entry(f'the field "{SPANS}"', line) for line in wire.array(carried))
         runs = assemble(spans_in(lines, file_name)).runs
         # If someone has edited the events since, they are what the file means.
         if len(runs) == 1 and _text(events_of(runs[0])) == _text(events):
             return runs[0].spans
+        notes.append(_EDITED)
     # The seal of a first pass stands for the content, and holds nothing of what was masked.
     in_key_order = json.loads(_text(events))
     run_id = derived_id(_convert(in_key_order, "", "")[-1].attributes[attr.SEAL_LINK])
-    return _convert(events, run_id, run_name)
+    return _convert(events, run_id, run_name, notes)
 
 
 def _text(events: Sequence[Event]) -> str:
@@ -88,7 +94,9 @@ def _time_ns(event: Event) -> int:
     return round(float(event["ts"]) * 1e6) * 1000
 
 
-def _convert(events: Sequence[Event], run_id: str, name: str) -> list[Span]:
+def _convert(
+    events: Sequence[Event], run_id: str, name: str, said: Sequence[str] = ()
+) -> list[Span]:
     conversion, spans = Conversion(SOURCE, run_id, _time_ns(events[0])), []
     # An event says only when its call ended, so the call is taken to start at the event before.
     for position, event in enumerate(events):
@@ -98,7 +106,7 @@ def _convert(events: Sequence[Event], run_id: str, name: str) -> list[Span]:
     last = {event["type"]: event for event in events}
     start, end, error = last.get("run_start", {}), last.get("run_end"), last.get("error")
     gap = next(_gaps(events), None)
-    notes = [note for note in (gap, next(_edits(events), None)) if note]
+    notes = [note for note in (*said, gap, next(_edits(events), None)) if note]
     status, ended_as = _status(end, error)
     kept = [event for event in events if event["type"] not in _FIELDS]
     attributes = {

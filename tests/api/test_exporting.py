@@ -82,6 +82,10 @@ def test_an_edit_to_exported_events_is_not_overruled_by_the_spans_that_went_alon
     (edited,) = imported(tmp_path / "a.jsonl")
     assert edited["run_id"] != run.run_id
     assert open_store().run(edited["run_id"]).steps[2].result == "shut"
+    assert edited["notes"][0].startswith("its events were edited")
+    said = command("verify", tmp_path / "a.jsonl").stdout
+    assert "the seal dates from then" in said
+    assert "its events were edited" in said
 
 
 def test_parquet_is_partitioned_and_exporting_again_repeats_no_row(tmp_path):

@@ -20,6 +20,7 @@ from reflight_otel.exporters import outbox
 from reflight_otel.importers.otlp import spans_from_proto
 from reflight_otel.schemas.errors import ReplayRefused
 from reflight_otel.schemas.layout import Layout
+from tests.importers.files import command
 from tests.support import collector as support
 from tests.support.backends import eventually
 from tests.support.collector import PROTOBUF, Collector, attributes_of
@@ -127,6 +128,12 @@ def test_withheld_content_stays_home(content, collector, server, monkeypatch, tm
     assert (imported.run.input_tokens, imported.run.tool_calls) == (100, 1)
     reason = f"has no content: it was exported with REFLIGHT_EXPORT_CONTENT={content}"
     assert reason in imported.problem
+    assert (imported.state, imported.no_replay) == ("withheld", imported.problem)
+    findings = open_store(tmp_path / "other").run("last").findings
+    assert "damaged" not in [finding.label for finding in findings]
+    said = command("verify", "--dir", tmp_path / "other", status=1).stdout
+    assert reason in said
+    assert "damaged" not in said
     with (
         pytest.raises(ReplayRefused, match=reason),
         replaying("last", directory=tmp_path / "other"),
@@ -232,6 +239,20 @@ def test_a_dead_backend_costs_nothing_local_and_the_run_is_sent_later(
     with Collector() as later:
         assert project.json("otel", "last", "--endpoint", later.url)["spans_sent"] == 2
         assert brought_back(later, project.path).state == "whole"
+
+
+def test_a_run_that_was_sent_before_it_ended_comes_back_incomplete(monkeypatch, tmp_path):
+    @tool
+    def send_now():
+        command("export", "last", "--endpoint", later.url)
+
+    monkeypatch.setenv("REFLIGHT_HMAC_KEY", "key")
+    with Collector() as later, recording():
+        lookup(1)
+        send_now()
+    assert all(span.end_time_unix_nano for span in later.spans)
+    imported = brought_back(later, tmp_path)
+    assert (imported.state, imported.no_replay) == ("incomplete", None)
 
 
 @pytest.fixture
