@@ -75,8 +75,11 @@ def _kept(root: Span) -> list[Event]:
 
 
 def _numbered(recording: Recording) -> list[tuple[Event, int | None]]:
+    is_fork = recording.root is not None and attr.RUN_FORKED_FROM in recording.root.attributes
     calls: list[tuple[Event, int | None]] = [
-        (event, step) for step, span in enumerate(recording.calls) if (event := _call(span))
+        (event, step)
+        for step, span in enumerate(recording.calls)
+        if (event := _call(span, is_fork))
     ]
     if recording.root and _came_from_events(recording):
         events = [*((event, None) for event in _kept(recording.root)), *calls]
@@ -90,7 +93,7 @@ def _event(kind: str, time_ns: int, **fields: Any) -> Event:
     return {"seq": 0, "schema": SCHEMA, "ts": time_ns // 1000 / 1e6, "type": kind, **fields}
 
 
-def _call(span: Span) -> Event | None:
+def _call(span: Span, is_fork: bool) -> Event | None:
     """Reflight has no event for a call that did not end, or that a tool made inside itself."""
     if span.end_ns is None or span.text(attr.WITHIN):
         return None
@@ -98,6 +101,8 @@ def _call(span: Span) -> Event | None:
         event = _event("llm_call", span.end_ns, **fields)
     elif span.kind == Kind.TOOL:
         event = _event("tool_call", span.end_ns, **tool_call(span))
+        if span.integer(attr.SERVED) and not is_fork:  # A fork's steps come from its source.
+            event["cached"] = True
     elif span.kind == Kind.CHECKPOINT:
         state = read_plain(span.data(attr.REQUEST))
         event = _event("state_snapshot", span.end_ns, label=span.text(attr.CALL), state=state)

@@ -35,6 +35,8 @@ def test_the_cache_keeps_no_error_and_the_loop_breaker_kills(run_dir):
     with pytest.raises(reflight.GovernorKill):
         session.execute("f", {}, "x")
     assert (governor.stats()["cache_hits"], governor.cache_misses) == (1, 2)
+    calls = [event for event in reflight.read_events(run_dir) if event["type"] == "tool_call"]
+    assert [event.get("cached") for event in calls] == [None, None, True]
 
 
 def test_a_masked_result_replays_without_the_rule(run_dir, tmp_path):
