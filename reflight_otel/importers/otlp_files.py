@@ -1,12 +1,12 @@
-"""OTLP in files: one export request, or many, as a Collector's file exporter writes them."""
+"""OTLP in files: one export request, or many, as a Collector's file exporter writes them.
+
+Every file is shown to this module, so protobuf and zstd are imported only once they are needed.
+"""
 
 import io
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
-import zstandard
-
-from reflight_otel.importers.otlp import spans_from_document, spans_from_json, spans_from_proto
 from reflight_otel.schemas import json_files
 from reflight_otel.schemas.errors import FormatError
 from reflight_otel.schemas.json_files import Entry, broken, read_within_limit
@@ -25,6 +25,8 @@ def is_request(value: Any) -> bool:
 
 def read_requests(entries: Iterable[Entry], name: str) -> list[Span]:
     """A Collector may write logs and metrics to the same file. They hold no spans."""
+    from reflight_otel.importers.otlp import spans_from_document
+
     spans = []
     for place, document in entries:
         try:
@@ -47,6 +49,8 @@ def read_binary(data: bytes, name: str) -> list[Span] | None:
         or not data[:64].translate(None, _TEXT)
     ):
         return None
+    from reflight_otel.importers.otlp import spans_from_proto
+
     try:
         return spans_from_proto(data)
     except FormatError as error:
@@ -56,6 +60,8 @@ def read_binary(data: bytes, name: str) -> list[Span] | None:
 def without_zstd(data: bytes, name: str) -> bytes:
     if not data.startswith(_ZSTD):
         return data
+    import zstandard
+
     reader = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(data), read_across_frames=True)
     try:
         plain = read_within_limit(reader, name)
@@ -77,6 +83,8 @@ def _is_framed(data: bytes) -> bool:
 
 
 def _framed(data: bytes, name: str) -> Iterator[list[Span]]:
+    from reflight_otel.importers.otlp import spans_from_json, spans_from_proto
+
     at = number = unpacked = 0
     while at < len(data):
         size, number = int.from_bytes(data[at : at + 4]), number + 1
