@@ -13,7 +13,7 @@ from functools import cache
 from types import FrameType
 from typing import Any, NoReturn
 
-from reflight_otel.capture.serial import after_all_writes
+from reflight_otel.api.sigterm import on_sigterm
 from reflight_otel.instrument.patching import patch
 
 _MOST_SWALLOWED = 100
@@ -42,9 +42,7 @@ def on_exit(handler: Callable[[Exit], None]) -> None:
     if handler not in _handlers:
         _handlers.append(handler)
     install()
-    on_main = threading.current_thread() is threading.main_thread()
-    if on_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _on_sigterm)
+    on_sigterm(lambda: _run_handlers(Exit(-signal.SIGTERM)))
 
 
 @cache
@@ -97,16 +95,6 @@ def _before_os_exit(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any
         _run_handlers(Exit(next(iter((*args, *kwargs.values())), 0)))
     finally:
         wrapped(*args, **kwargs)
-
-
-def _on_sigterm(number: int, _frame: FrameType | None) -> None:
-    if signal.getsignal(number) is not _on_sigterm:
-        return  # The program's own handler is passing the signal on, and decides what follows.
-    signal.signal(number, signal.SIG_DFL)
-    try:
-        _run_handlers(Exit(-number))
-    finally:
-        after_all_writes(lambda: signal.raise_signal(number))
 
 
 class Swallowed:

@@ -8,7 +8,12 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
 from typing import Any, NoReturn
+from uuid import UUID
 
 from reflight_otel.capture import exception_kind, object_kinds, value_kinds
 from reflight_otel.capture.classes import name_of
@@ -16,6 +21,8 @@ from reflight_otel.capture.opaque import OPAQUE, Unrecorded, describe_opaque
 from reflight_otel.schemas.values import EXCEPTION, TAG
 
 _DEEPEST = 100
+_MOST_REPEATS = 100_000
+_LEAVES = (Enum, date, Decimal, UUID, PurePath, bytes, str, int, float)
 _SAFE_INTEGER = 2**63
 
 
@@ -42,6 +49,8 @@ class _Encoder:
         self.lossy: dict[str, None] = {}
         self._for_matching = for_matching
         self._ancestors: set[int] = set()
+        self._seen: dict[int, object] = {}
+        self._repeats_left = _MOST_REPEATS
 
     def __call__(self, value: Any) -> Any:
         kind = type(value)
@@ -54,7 +63,13 @@ class _Encoder:
         ):
             return value
         if id(value) in self._ancestors or len(self._ancestors) >= _DEEPEST:
-            return self._opaque(value)
+            self._repeats_left = 0  # Objects that list each other have more paths than time.
+            return self._opaque(value, with_text=False)
+        if id(value) in self._seen and not issubclass(kind, _LEAVES):
+            self._repeats_left -= 1
+            if self._repeats_left < 0:
+                return self._opaque(value, with_text=False)
+        self._seen[id(value)] = value
         self._ancestors.add(id(value))
         try:
             return self._compound(value, kind)
@@ -73,8 +88,9 @@ class _Encoder:
             if self._for_matching and kind in (set, frozenset):
                 node["value"].sort(key=json.dumps)
             return node
-        if isinstance(value, BaseException):
-            return {TAG: EXCEPTION, **exception_kind.encode(value, self, self.lossy)}
+        if issubclass(kind, BaseException):
+            node = exception_kind.encode(value, self, self.lossy, frames=not self._for_matching)
+            return {TAG: EXCEPTION, **node}
         for family in object_kinds.FAMILIES:
             if family.holds(kind):
                 return {TAG: family.tag, "class": name_of(kind), **family.encode(value, self)}
@@ -84,8 +100,8 @@ class _Encoder:
                 return self(str.__str__(value) if base is str else base(value))
         return self._opaque(value)
 
-    def _opaque(self, value: Any) -> Any:
-        node = describe_opaque(value, with_text=not self._for_matching)
+    def _opaque(self, value: Any, *, with_text: bool = True) -> Any:
+        node = describe_opaque(value, with_text=with_text and not self._for_matching)
         self.lossy[node["class"].partition(":")[2]] = None
         return node
 

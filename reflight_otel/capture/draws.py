@@ -42,13 +42,14 @@ class DrawLog:
         self._kept = 0
 
     def add(self, site: DrawSite, lane: Lane, take: Callable[[], Drawn]) -> Drawn | None:
+        place = site.place(lane)
         with self._lock:
-            stretch = self._stretches.get((site, lane.path))
+            stretch = self._stretches.get((site, place))
             full = self._kept >= KEPT_PER_SPAN
             if stretch is None:
                 if full:
                     return None
-                stretch = self._stretches[site, lane.path] = Stretch(site, lane.path)
+                stretch = self._stretches[site, place] = Stretch(site, place)
             if full or len(stretch.values) >= KEPT_PER_SITE:
                 stretch.skipped += 1
                 return None

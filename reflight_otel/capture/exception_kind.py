@@ -6,13 +6,14 @@ from typing import Any
 from reflight_otel.capture.classes import find_class, name_of
 from reflight_otel.capture.object_kinds import restore, state_of
 from reflight_otel.capture.opaque import text_of
+from reflight_otel.capture.tracebacks import read_frames, write_frames
 from reflight_otel.capture.value_kinds import Convert, Node
 
 _VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
 _BUILT_IN_STATE = {ImportError: ("name", "path"), AttributeError: ("name",), NameError: ("name",)}
 
 
-def encode(error: BaseException, each: Convert, lossy: dict[str, None]) -> Node:
+def encode(error: BaseException, each: Convert, lossy: dict[str, None], *, frames: bool) -> Node:
     cls = type(error)
     node: Node = {"class": name_of(cls), "value": text_of(str, error)}
     if cls.__module__ != "builtins":
@@ -30,12 +31,16 @@ def encode(error: BaseException, each: Convert, lossy: dict[str, None]) -> Node:
         node["title"], node["errors"] = details.title, each(details.errors(include_url=False))
     if state:
         node["state"] = each(state)
+    if frames and error.__traceback__:
+        node["frames"] = write_frames(error)
+    # Few programs look inside a cause, so what it loses is not worth a warning.
+    before = dict(lossy)
     if error.__cause__ is not None:
-        # Few programs look at a cause, so what it loses is not worth a warning.
-        before = dict(lossy)
         node["cause"] = each(error.__cause__)
-        lossy.clear()
-        lossy.update(before)
+    elif error.__context__ is not None and not error.__suppress_context__:
+        node["context"] = each(error.__context__)
+    lossy.clear()
+    lossy.update(before)
     return node
 
 
@@ -49,9 +54,11 @@ def decode(node: Node, each: Convert) -> BaseException:
         error = _look_alike(node, args, state) or error
     if error is None:
         raise ValueError(f"cannot rebuild the exception {node['class']}")
-    if isinstance(cause := each(node.get("cause")), BaseException):
-        error.__cause__ = cause
-    return error
+    if issubclass(type(cause := each(node.get("cause"))), BaseException):
+        error.__cause__ = error.__context__ = cause
+    elif issubclass(type(context := each(node.get("context"))), BaseException):
+        error.__context__ = context
+    return error.with_traceback(read_frames(node.get("frames", [])))
 
 
 def _build(cls: Any, args: list[Any], state: dict[str, Any]) -> BaseException | None:

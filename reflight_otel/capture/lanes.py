@@ -1,6 +1,7 @@
 """Names for threads and tasks that are the same from one run of a program to the next."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections import Counter
@@ -16,7 +17,18 @@ _LONGEST_PATH = 120
 class Lane:
     """A thread, task or work item, named by its position among those that its parent started."""
 
-    __slots__ = ("_started", "born", "calls", "done", "origin", "path", "site", "state", "thread")
+    __slots__ = (
+        "_started",
+        "born",
+        "calls",
+        "done",
+        "origin",
+        "path",
+        "site",
+        "state",
+        "task",
+        "thread",
+    )
 
     def __init__(self, path: str = "", origin: object = None) -> None:
         self.path = path
@@ -25,6 +37,7 @@ class Lane:
         self.done: Callable[[], bool] = _never
         self.born = time.monotonic()
         self.thread = threading.get_ident()
+        self.task: Callable[[], asyncio.Task[Any] | None] | None = None
         self.calls = 0
         self.site: str | None = None
         """The user's line that started it."""
@@ -35,6 +48,16 @@ class Lane:
     def is_on_this_thread(self) -> bool:
         """False on a thread that merely borrows the lane, having been started unobserved."""
         return self.thread == threading.get_ident()
+
+    def is_asleep(self) -> bool:
+        """Whether it is in a `sleep` of its own choosing, as far as can be seen."""
+        if task := self.task and self.task():
+            step: Any = task.get_coro()
+            while hasattr(getattr(step, "cr_await", None), "cr_code"):
+                step = step.cr_await
+            return getattr(step, "cr_code", None) is asyncio.sleep.__code__
+        frame = sys._current_frames().get(self.thread)
+        return frame is not None and "sleep" in frame.f_code.co_names and not self.done()
 
     def spawn(self, kind: str) -> "Lane":
         """Kinds count apart, as pools start their threads at unrepeatable moments."""

@@ -8,6 +8,7 @@ from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from reflight_otel.capture.classes import find_class, name_of
+from reflight_otel.capture.library_kinds import BY_CLASS
 from reflight_otel.capture.value_kinds import Convert, Node
 from reflight_otel.schemas.values import TAG
 
@@ -82,6 +83,12 @@ FAMILIES = (
         lambda cls: issubclass(cls, enum.Enum),
         lambda v, each: {"name": v.name, "value": each(v.value)},
         _read_enum,
+    ),
+    Family(
+        "library",
+        lambda cls: name_of(cls) in BY_CLASS,
+        lambda v, each: BY_CLASS[name_of(type(v))].encode(v, each),
+        lambda cls, n, each: BY_CLASS[name_of(cls)].decode(cls, n, each),
     ),
     Family("pydantic", _is_model, _write_model, _read_model),
     Family(

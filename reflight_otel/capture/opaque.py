@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from reflight_otel.capture.classes import name_of
+from reflight_otel.capture.classes import find_class, name_of
 from reflight_otel.schemas.values import TAG, class_name
 
 OPAQUE = "opaque"
 
 
 def describe_opaque(value: Any, *, with_text: bool) -> dict[str, Any]:
-    if isinstance(value, Unrecorded):
+    if type(value) is Unrecorded:
         node = value._node
         return dict(node) if with_text else {TAG: OPAQUE, "class": node["class"]}
     node = {TAG: OPAQUE, "class": name_of(type(value))}
@@ -41,10 +41,21 @@ class Unrecorded:
     def __repr__(self) -> str:
         return str(self._node.get("repr", self))
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` answers as it did."""
+        return find_class(str(self._node.get("class"))) or Unrecorded
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (other is not None and self._stop())
+
+    __hash__ = object.__hash__
+
     def _stop(self, *_: Any) -> NoReturn:
         self._on_use(
             f"the program uses a {class_name(self._node)} from a tool, of which only the text was "
-            "recorded. Have the tool return plain data, a dataclass or a pydantic model"
+            "recorded. Have the tool return, or raise with, plain data, a dataclass or a "
+            "pydantic model"
         )
 
     def __getattr__(self, name: str) -> Any:

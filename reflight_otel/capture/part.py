@@ -192,6 +192,7 @@ class Part:
             attr.OUTCOME: ended.outcome.value,
             attr.ORDER: write_order(events),
             attr.UNPAUSED: write_order([e for e in ticket.unpaused if e != events[0]]),
+            attr.OUTWAITED: ticket.outwaited or "",
             attr.CHUNKS: write_chunks(times),
         }
         payloads = dict(span.payloads)
@@ -219,6 +220,7 @@ class OpenCall(Ticket):
         self.span: Span | None = None
         self.head: Attributes = {}
         self.events: list[int] = []
+        self.outwaited = 0
         self.unpaused: list[int] = []
         self.chunks: list[tuple[int, int, bytes]] = []
 

@@ -84,6 +84,11 @@ class DrawSite:
     line: str
     """A hash of the line's text."""
     file: str = field(compare=False)
+    caller: str = field(default="", compare=False)
+    """A hash of the line that called the function, since a helper serves many purposes."""
+
+    def place(self, lane: Lane) -> str:
+        return f"{lane.path}@{self.caller}" if self.caller else lane.path
 
 
 Drawn: TypeAlias = int | float | str

@@ -89,6 +89,10 @@ class Recorder:
     def set_final_text(self, text: str) -> None:
         self.run.final_text = text
 
+    def outwaited(self, seconds: float) -> None:
+        """A wait of this length has just run out."""
+        serially(lambda: self.run.outwaited(seconds))
+
     def open(self) -> None:
         """Make the run exist now, whether or not a call follows."""
 

@@ -199,6 +199,12 @@ class Run:
             backends=self.sink.backends() if part and isinstance(self.sink, Exporting) else "",
         )
 
+    def outwaited(self, seconds: float) -> None:
+        for ticket in self._part.in_flight if self._part else ():
+            if ticket.span and not ticket.span.text(attr.WITHIN):
+                so_far = (time.time_ns() - ticket.span.start_ns) / 1e9
+                ticket.outwaited = int(max(seconds, so_far) * 1000)
+
     def forget(self) -> None:
         """In a forked child: the calls in flight are the parent's to end."""
         for ticket in self._part.in_flight if self._part else ():

@@ -6,8 +6,10 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
 
+TRAMPOLINE_MARK = "_reflight_dispatch"
+FORWARDER_FILE = "<tool>"
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _TYPED_IN = ("<string>", "<stdin>", "<ipython-input", "<python-input", "<console>")
@@ -47,6 +49,14 @@ def is_user_code(filename: str, module: str | None) -> bool:
 
 def _is_typed_in() -> bool:
     return not hasattr(sys.modules.get("__main__"), "__file__") or sys.argv[:1] in (["-"], [""])
+
+
+def is_our_code(code: CodeType) -> bool:
+    return (
+        code.co_filename.startswith(_OURS)
+        or TRAMPOLINE_MARK in code.co_names
+        or code.co_filename == FORWARDER_FILE
+    )
 
 
 def is_user_frame(frame: FrameType) -> bool:
@@ -135,6 +145,3 @@ def calling_site() -> str | None:
             return site_of(frame)
         frame = frame.f_back
     return None
-
-
-TRAMPOLINE_MARK = "_reflight_dispatch"

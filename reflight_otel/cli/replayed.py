@@ -20,7 +20,7 @@ def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> N
         notify(f"the replay served {render.count_of(result.masked_values, 'masked value')}")
     if files := result.files_written:
         more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
-        notify(f"the program wrote {', '.join(files[:_FILES_NAMED])}{more}")
+        notify(f"the program changed {', '.join(files[:_FILES_NAMED])}{more}")
     if divergence := result.divergence:
         notify(str(divergence))
         if divergence.step is not None and divergence.step < result.steps:
@@ -34,6 +34,6 @@ def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> N
     output = "; the same output" if replayed.same_stdout else ""
     notify(f"replay matched: {made}{output}")
     if replayed.same_stdout is False:
-        notify("the output differs from the recorded one (a served tool prints nothing)")
+        notify("the output differs from the recorded one; that is expected if a tool prints")
     if result.recorded_status != "completed":
         notify(f"the recorded run itself ended as {result.recorded_status}")

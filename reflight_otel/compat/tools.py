@@ -11,7 +11,7 @@ from reflight_otel.capture.scope import Scope, entered
 from reflight_otel.compat.errors import ReplayedToolError, UnknownTool
 from reflight_otel.exporters.event_bodies import tool_call
 from reflight_otel.instrument import trampoline, watches
-from reflight_otel.instrument.functions import FunctionTool, _shape_of, signature_of
+from reflight_otel.instrument.functions import FunctionTool, shape_of, signature_of
 from reflight_otel.instrument.tools import ToolCall, run_tool
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Capture
@@ -34,19 +34,19 @@ def unbound(function: Any) -> Any:
 
 
 def bound_tool(function: Callable[..., Any], here: Callable[[], Scope]) -> Callable[..., Any]:
-    name, shape = name_of(function), _shape_of(function)
+    name, shape = name_of(function), shape_of(function)
     handler = FunctionTool(name, Capture.DECORATOR, signature_of(function), shape)
     watches.expect(name)
 
-    def handle(*call: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         try:
             with entered(here()):
-                result = handler(*call)
+                result = handler(function)(*args, **kwargs)
         except Exception as error:
             raise _as_reflight_raises(error)  # noqa: B904
         return _awaited(result) if shape == inspect.CO_COROUTINE else result
 
-    wrapper = functools.update_wrapper(trampoline.forwarder(shape, handle, function), function)
+    wrapper = functools.update_wrapper(trampoline.forwarder(shape, lambda _: call, None), function)
     vars(wrapper)[_ORIGINAL] = wrapper, function
     return wrapper
 

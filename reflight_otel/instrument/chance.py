@@ -44,9 +44,10 @@ def _seed(caller: Caller, source: str) -> int:
 def _per_site(caller: Caller, source: str, make: Callable[[], T], stamp: object = None) -> T:
     """Made once for a lane at a site, and again in a forked child or when `stamp` changes."""
     state, site, stamp = caller.scope.lane.state, caller.site(source), (stamp, os.getpid())
-    if site not in state or state[site][0] != stamp:
-        state[site] = (stamp, make())
-    made: T = state[site][1]
+    key = (site, site.caller)
+    if key not in state or state[key][0] != stamp:
+        state[key] = (stamp, make())
+    made: T = state[key][1]
     return made
 
 

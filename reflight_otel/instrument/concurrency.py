@@ -74,7 +74,7 @@ def _create_task(wrapped: Any, _loop: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     lane = scope.spawn("a")
     task = wrapped(*args, **kwargs)
-    lane.done = _done(task)
+    lane.done, lane.task = _done(task), ref(task)
     lanes.of_task[task] = lane
     return task
 

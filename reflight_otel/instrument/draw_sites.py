@@ -11,10 +11,10 @@ from typing import Any
 from reflight_otel.capture.draws import line_hash
 from reflight_otel.capture.policy import Drawn, DrawSite
 from reflight_otel.capture.scope import Scope, current
-from reflight_otel.capture.usercode import is_user_code, is_user_frame
+from reflight_otel.capture.usercode import is_our_code, is_user_code, is_user_frame
 
 _MOST_SITES = 10_000
-_sites: dict[tuple[CodeType, int, str], DrawSite] = {}
+_sites: dict[tuple[CodeType, int, str, object], DrawSite] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,19 +25,22 @@ class Caller:
     frame: FrameType
 
     def site(self, source: str) -> DrawSite:
-        code = self.frame.f_code
-        key = (code, self.frame.f_lasti, source)
+        code, outer = self.frame.f_code, self.frame.f_back
+        outer = outer if outer and is_user_frame(outer) and not is_our_code(outer.f_code) else None
+        key = (code, self.frame.f_lasti, source, outer and (outer.f_code, outer.f_lasti))
         if (site := _sites.get(key)) is None:
             if len(_sites) >= _MOST_SITES:
                 _sites.clear()
-            line = linecache.getline(code.co_filename, self.frame.f_lineno)
-            site = _sites[key] = DrawSite(
-                source, code.co_qualname, line_hash(line), code.co_filename
-            )
+            line, caller = _hash_of(self.frame), _hash_of(outer) if outer else ""
+            site = _sites[key] = DrawSite(source, code.co_qualname, line, code.co_filename, caller)
         return site
 
     def draw(self, source: str, take: Callable[[], Drawn]) -> Drawn | None:
         return self.scope.policy.draw(self.site(source), self.scope.lane, take)
+
+
+def _hash_of(frame: FrameType) -> str:
+    return line_hash(linecache.getline(frame.f_code.co_filename, frame.f_lineno))
 
 
 def caller_at(frame: FrameType | None) -> Caller | None:

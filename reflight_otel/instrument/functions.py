@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeVar, overload
 
-from reflight_otel.capture.flow import ASYNC, BLOCKING, run_blocking
+from reflight_otel.capture.flow import ASYNC, BLOCKING, run_blocking, running_loop
+from reflight_otel.capture.scope import Scope
 from reflight_otel.instrument import trampoline, watches
 from reflight_otel.instrument.outcomes import shielded
 from reflight_otel.instrument.tool_requests import ToolRequests
@@ -42,14 +43,17 @@ class FunctionTool:
     shape: int
     setting: str | None = None
     """The `--tool` setting that a run must have for this to count in it."""
+    wraps_async: bool = False
 
-    def __call__(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function itself where nothing is to be done, so that recursion stays shallow."""
+        scope = scope_for_tool(self.name)
+        return functools.partial(self._call, scope, function) if scope else function
+
+    def _call(
+        self, scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         body = functools.partial(function, *args, **kwargs)
-        scope = scope_for_tool(self.name)
-        if scope is None:
-            return body()
         arguments, capture = self._arguments(args, kwargs), self.capture
         if self.setting and self.setting not in scope.settings.tools:
             capture = Capture.DISCOVERED
@@ -60,6 +64,7 @@ class FunctionTool:
             request = scope.state(ToolRequests).claim(self.name, arguments, capture)
         if capture == Capture.DISCOVERED:
             if request is None:
+                self._note_other_use(scope)
                 return body()
             arguments = _without_context(arguments, request.parameters)
         call = ToolCall(
@@ -69,7 +74,16 @@ class FunctionTool:
             call_id=request.id if request else None,
             claimed=True,
         )
-        return _RUNNERS[self.shape](scope, call, body)
+        # A plain wrapper around an async function cannot run it on a loop, so it hands it on.
+        hands_on = self.wraps_async and running_loop() is not None
+        return _RUNNERS[inspect.CO_COROUTINE if hands_on else self.shape](scope, call, body)
+
+    def _note_other_use(self, scope: Scope) -> None:
+        if not scope.within and scope.state(ToolRequests).offers(self.name):
+            scope.policy.note(
+                f"{scope.site()} calls {self.name} when the model has not asked for it. That call "
+                "is not recorded, and runs for real in a replay; --tool or @tool records them all."
+            )
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """By name, however they were passed."""
@@ -118,12 +132,13 @@ def wrapped_as_tool(
     function: Callable[..., Any], name: str, capture: Capture, setting: str | None = None
 ) -> Callable[..., Any]:
     """A real function of the same shape, since frameworks ask `inspect` how to call it."""
-    shape = _shape_of(function)
-    handler = FunctionTool(name, capture, signature_of(function), shape, setting)
+    shape = shape_of(function)
+    wraps_async = not shape and inspect.iscoroutinefunction(inspect.unwrap(function))
+    handler = FunctionTool(name, capture, signature_of(function), shape, setting, wraps_async)
     return functools.update_wrapper(trampoline.forwarder(shape, handler, function), function)
 
 
-def _shape_of(function: Callable[..., Any]) -> int:
+def shape_of(function: Callable[..., Any]) -> int:
     shapes: Mapping[int, Callable[[Any], bool]] = {
         inspect.CO_COROUTINE: inspect.iscoroutinefunction,
         inspect.CO_GENERATOR: inspect.isgeneratorfunction,

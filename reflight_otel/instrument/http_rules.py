@@ -27,8 +27,11 @@ _KEPT_HEADER = re.compile(
 _NEVER_KEPT = re.compile(r"cookie|authorization|api-?key")
 _URL_HEADERS = ("location", "x-goog-upload-url")
 _MODEL_PARAMETERS = ("alt", "$alt", "api-version", "beta")
+# A masked value takes no part in matching, so `keyword`, `author` and `page_token` must stay.
 _SECRET_PARAMETER = re.compile(
-    r"(?i)key|token|secret|passw|pwd|auth|credential|sig(nature)?$|^code$|session|jwt|appid"
+    r"(?i)^(key|token|pwd|auth|authorization|sig|code|jwt|appid|session_?id)$"
+    r"|(api|access|private|subscription|auth|app|client|consumer|license|security|refresh|bearer"
+    r"|session|id)[-_.]?(key|token)(_?id)?$|secret|passw|signature|credential"
 )
 _MASK = "REDACTED"
 

@@ -37,6 +37,6 @@ def rebuild(scope: Scope, data: bytes) -> Any:
 def raise_if_error(scope: Scope, ended: Ended) -> None:
     if ended.outcome in (Outcome.ERROR, Outcome.SIGNAL):
         error = rebuild(scope, ended.error)
-        if not isinstance(error, BaseException):
+        if not issubclass(type(error), BaseException):
             cannot_serve(scope.policy, "a recorded error is not an exception")
         raise error

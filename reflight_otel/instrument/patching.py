@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from copy import deepcopy
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -16,6 +18,35 @@ Wrapper: TypeAlias = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 missing: list[str] = []
 """The seams that could not attach. Many are private names, which a library may drop."""
 _patched: set[tuple[int, str]] = set()
+
+
+class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[misc]
+    """wrapt's own wrappers refuse to be pickled or copied, and programs do both to functions."""
+
+    def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
+        if self._self_instance is None:
+            return resolve_name, (":".join(self._self_parent._self_home),)
+        return getattr, (self._self_instance, self._self_parent._self_home[1].rpartition(".")[2])
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        find, arguments = self.__reduce_ex__(None)
+        return find(*deepcopy(arguments, memo))
+
+
+class _Function(wrapt.FunctionWrapper):  # type: ignore[misc]
+    __bound_function_wrapper__ = _Method
+
+    def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
+        return resolve_name, (":".join(self._self_home),)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, _memo: dict[int, Any]) -> Any:
+        return self
 
 
 def on_import(module: str, attach: Callable[[ModuleType], None], *, needed: bool = True) -> None:
@@ -36,7 +67,8 @@ def on_import(module: str, attach: Callable[[ModuleType], None], *, needed: bool
 def wrap(module: ModuleType, name: str, wrapper: Wrapper) -> None:
     """Once only: `httpx2.alias_httpx()` gives one module two names."""
     if (id(module), name) not in _patched:
-        wrapt.wrap_function_wrapper(module, name, wrapper)
+        made = wrapt.wrap_object(module, name, _Function, (wrapper,))
+        made._self_home = (module.__name__, name)
         _patched.add((id(module), name))
 
 

@@ -15,6 +15,7 @@ _SEAMS = (
     "clock",
     "chance",
     "prompts",
+    "timeouts",
     "frameworks.seams",
     "mcp_clients",
     "requests_sessions",

@@ -29,6 +29,9 @@ _POPEN_ENV = 10
 def install() -> None:
     patch("subprocess", "Popen.__init__", _popen)
     patch("os", "system", _system)
+    patch("os", "posix_spawn", _spawning(1), needed=False)
+    patch("os", "posix_spawnp", _spawning(1), needed=False)
+    patch("os", "_spawnvef", _spawning(2), needed=False)
     patch("uvloop", "Loop.subprocess_exec", _on_uvloop, needed=False)
     patch("uvloop", "Loop.subprocess_shell", _on_uvloop, needed=False)
 
@@ -105,6 +108,19 @@ def _system(wrapped: Any, _module: Any, args: Any, kwargs: Any) -> Any:
     if scope := current():
         _check(scope, args[0] if args else kwargs.get("command"), True, os.environ)
     return wrapped(*args, **kwargs)
+
+
+def _spawning(position: int) -> Any:
+    """`position` is that of the argument list, which the environment follows."""
+
+    def wrapper(wrapped: Any, _module: Any, args: Any, kwargs: Any) -> Any:
+        if (scope := current()) and len(args) > position + 1:
+            command = [args[position - 1], *args[position][1:]]
+            _check(scope, command, False, args[position + 1] or os.environ)
+        with entered(None):
+            return wrapped(*args, **kwargs)
+
+    return wrapper
 
 
 def _on_uvloop(wrapped: Any, _loop: Any, args: Any, kwargs: Any) -> Any:

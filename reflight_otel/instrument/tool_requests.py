@@ -4,6 +4,7 @@ A request that the program answers without any seam seeing a call gets a span of
 from the conversation, so that a replay knows that it would run the real thing.
 """
 
+import re
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,9 @@ from reflight_otel.schemas.values import read_plain
 
 _SIGNS_OF_A_REQUEST = (b"_call", b"tool_use", b"functionCall")
 _MOST_OPEN = 2000
+_REFUSAL = re.compile(
+    r"(?i)error|exception|unknown|invalid|unexpected|missing|fail|no such|not (found|a |avail|supp)"
+)
 
 Watcher: TypeAlias = Callable[[Scope, Collection[str]], Mapping[str, Watch]]
 
@@ -71,6 +75,8 @@ class ToolRequests:
         self._answers: list[Answer] = []
         self._open: list[Requested] = []
         self._known: dict[str, Watch] = {}
+        self._caught: set[str] = set()
+        self._answered: set[tuple[str, frozenset[str]]] = set()
         self._tools: dict[str, ToolDefinition] = {}
 
     def model_call(self, scope: Scope, api: Api, document: Any, watch: Watcher) -> Answer:
@@ -89,6 +95,10 @@ class ToolRequests:
             answer = Answer(api, scope.within, tools, found, forced)
             self._answers.append(answer)
         return answer
+
+    def offers(self, name: str) -> bool:
+        """Whether the model has been told of this tool in this run."""
+        return name in self._tools
 
     def _read_answers(self) -> None:
         for answer in list(self._answers):
@@ -131,6 +141,9 @@ class ToolRequests:
             if request:
                 request.calls += 1
                 request.settled |= sure
+                self._caught.add(request.name)
+                if len(self._answered) < _MOST_OPEN:
+                    self._answered.add((request.name, frozenset(_leaves(request.arguments))))
             return request
 
     def _find(
@@ -150,8 +163,8 @@ class ToolRequests:
         # harmless; to miss the answer would run it for real at replay.
         if waiting := sorted((r for r in named if not r.settled), key=lambda r: r.calls):
             return waiting[0], False
-        if fitting:
-            return fitting[0], True  # The program tries the call again.
+        if named:
+            return (fitting or named)[0], True  # The program tries again, or does more besides.
         if capture in (Capture.NAMED, Capture.DECORATOR):
             for request in self._open:
                 wanted = _leaves(request.arguments)
@@ -169,7 +182,20 @@ class ToolRequests:
         if request := next(filter(is_its_request, self._open), None):
             self._open.remove(request)
             if not request.calls:
-                _infer(scope, request, result)
+                _infer(scope, request, result, did_not_run=self._did_not_run(request, result))
+
+    def _did_not_run(self, request: Requested, result: ToolResult) -> bool:
+        """Only on evidence, since a replay would run whatever else did the work."""
+        watch = request.watch
+        if watch.ready and watch.certain:
+            return True
+        if (request.name, frozenset(_leaves(request.arguments))) in self._answered:
+            return True  # The program's own cache answered a repeat.
+        unparsed = isinstance(request.arguments, str)
+        unfit = (
+            unparsed or watch.rejects(request.arguments) if watch.ready else not request.declared
+        )
+        return unfit and (result.is_error or _REFUSAL.search(str(result.content)[:300]) is not None)
 
     def disown(self) -> None:
         """In a forked child, which may run a requested tool but will not report on it."""
@@ -186,8 +212,11 @@ class ToolRequests:
         for request in left:
             # A forced tool with no function is the usual way to ask for structured output.
             for_output = request.forced and not request.watch.rivals
-            if request.declared and not (request.calls or request.watch.ready or for_output):
-                _infer(scope, request, None)
+            watch = request.watch
+            proven = watch.certain or request.name in self._caught
+            watched = watch.ready and (proven or not watch.rejects(request.arguments))
+            if request.declared and not (request.calls or watched or for_output):
+                _infer(scope, request, None, did_not_run=False)
 
 
 def _leaves(value: Any) -> set[str]:
@@ -198,13 +227,9 @@ def _leaves(value: Any) -> set[str]:
     return set() if value is None else {str(value).strip().casefold().removesuffix(".0")}
 
 
-def _infer(scope: Scope, request: Requested, result: ToolResult | None) -> None:
-    watch = request.watch
-    if watch.ready:
-        unparsed = isinstance(request.arguments, str)
-        did_not_run = watch.certain or unparsed or watch.rejects(request.arguments)
-    else:
-        did_not_run = request.declared is None
+def _infer(
+    scope: Scope, request: Requested, result: ToolResult | None, *, did_not_run: bool
+) -> None:
     attributes = {
         attr.TOOL_CAPTURE: (Capture.NOT_RUN if did_not_run else Capture.INFERRED).value,
         attr.TOOL_CALL_ID: request.id or "",
@@ -224,7 +249,7 @@ def _advice(request: Requested) -> str:
     if watch.rivals:
         why = f"several functions have that name ({', '.join(watch.rivals)})"
     elif watch.ready:
-        why = "the function of that name was not called"
+        why = "the function of that name was not called for it in this process"
     else:
         why = "no function of that name was found in your code"
     return (

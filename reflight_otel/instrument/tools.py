@@ -8,6 +8,7 @@ from reflight_otel.capture import codec
 from reflight_otel.capture.flow import ASYNC, BLOCKING, Flow, is_cancellation, run_blocking
 from reflight_otel.capture.policy import Delivery, Ended, Ticket, cannot_serve
 from reflight_otel.capture.scope import Scope, current, entered
+from reflight_otel.capture.tracebacks import hide_our_frames
 from reflight_otel.instrument.outcomes import raise_if_error, rebuild, shielded
 from reflight_otel.instrument.tool_requests import ToolRequests
 from reflight_otel.schemas import attributes as attr
@@ -57,8 +58,13 @@ class Invocation:
                 request = requests.claim(tool.name, tool.arguments, tool.capture, call_id)
                 call_id = call_id or (request.id if request else None)
         attributes = {attr.TOOL_CAPTURE: str(tool.capture), attr.TOOL_CALL_ID: call_id or ""}
-        body = codec.encode(tool.arguments, for_matching=True).data
-        call = scope.call(Kind.TOOL, tool.name, body, attributes)
+        encoded = codec.encode(tool.arguments, for_matching=True)
+        if encoded.lossy and scope.policy.offline:
+            types = ", ".join(encoded.lossy)
+            scope.policy.note(
+                f"the {types} passed to tool {tool.name} is compared by its type alone"
+            )
+        call = scope.call(Kind.TOOL, tool.name, encoded.data, attributes)
         return cls(scope, tool, await scope.policy.begin(call, flow))
 
     async def next(self, flow: Flow) -> Delivery:
@@ -98,17 +104,19 @@ class Invocation:
 async def run_tool(scope: Scope, tool: ToolCall, body: Callable[[], Any], flow: Flow) -> Any:
     """Run `body`, or give what it gave when it was recorded. Drive this with the same flow."""
     call = await Invocation.begin(scope, tool, flow)
-    if call.ticket.served:
-        ended = await call.next(flow)
-        if not isinstance(ended, Ended):
-            cannot_serve(scope.policy, f"tool {tool.name} was a generator when it was recorded")
-        raise_if_error(scope, ended)
-        return rebuild(scope, ended.response)
     try:
+        if call.ticket.served:
+            ended = await call.next(flow)
+            if not isinstance(ended, Ended):
+                cannot_serve(scope.policy, f"tool {tool.name} was a generator when it was recorded")
+            raise_if_error(scope, ended)
+            return rebuild(scope, ended.response)
         with entered(call.inside):
             result = await flow.result(body())
     except BaseException as error:
-        call.failed(error)
+        if not call.ticket.served:
+            call.failed(error)
+        hide_our_frames(error)
         raise
     is_error = False
     with shielded(scope):

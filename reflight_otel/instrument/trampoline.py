@@ -11,26 +11,34 @@ from functools import cache
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
-from reflight_otel.capture.usercode import TRAMPOLINE_MARK
+from reflight_otel.capture import tracebacks
+from reflight_otel.capture.usercode import FORWARDER_FILE, TRAMPOLINE_MARK
 
-Handler: TypeAlias = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
-"""Given the function as it was, and a call's arguments. Returns what a call would: a value, a
-coroutine or a generator."""
+Handler: TypeAlias = Callable[[Any], Callable[..., Any]]
+"""Given the function as it was, returns what to call in its place."""
 
 _PLACEHOLDER = "<the original code>"
+_DEFINITION = """{kind} _({parameters}):
+        try:
+            {body}
+        except BaseException as _r_error:
+            __import__({module!r}, fromlist="_").hide_our_frames(_r_error)
+            raise"""
 _BODIES = {
-    0: "def _({parameters}): return {call}",
-    inspect.CO_GENERATOR: "def _({parameters}): return (yield from {call})",
-    inspect.CO_COROUTINE: "async def _({parameters}): return await {call}",
-    inspect.CO_ASYNC_GENERATOR: """async def _({parameters}):
-        _r_items = {call}
-        _r_next = _r_items.asend(None)
-        while True:
-            try: _r_item = await _r_next
-            except StopAsyncIteration: return
-            try: _r_next = _r_items.asend((yield _r_item))
-            except GeneratorExit: await _r_items.aclose(); raise
-            except BaseException as _r_error: _r_next = _r_items.athrow(_r_error)""",
+    0: ("def", "return {call}"),
+    inspect.CO_GENERATOR: ("def", "return (yield from {call})"),
+    inspect.CO_COROUTINE: ("async def", "return await {call}"),
+    inspect.CO_ASYNC_GENERATOR: (
+        "async def",
+        """_r_items = {call}
+            _r_next = _r_items.asend(None)
+            while True:
+                try: _r_item = await _r_next
+                except StopAsyncIteration: return
+                try: _r_next = _r_items.asend((yield _r_item))
+                except GeneratorExit: await _r_items.aclose(); raise
+                except BaseException as _r_thrown: _r_next = _r_items.athrow(_r_thrown)""",
+    ),
 }
 SHAPES = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -58,20 +66,31 @@ def reroute(function: FunctionType, handler: Handler) -> None:
     function.__code__ = trampoline
 
 
-def forwarder(shape: int, handler: Callable[..., Any], target: Any) -> FunctionType:
-    """A new function of the given shape, which calls `handler(target, args, kwargs)`."""
+def intercept(function: FunctionType, wrapper: Callable[..., Any]) -> None:
+    """Have each call go to `wrapper(original, args, kwargs)`."""
+    reroute(function, lambda original: lambda *args, **kwargs: wrapper(original, args, kwargs))
+
+
+def forwarder(shape: int, handler: Handler, target: Any) -> FunctionType:
+    """A new function of the given shape, which calls `handler(target)`."""
     made: FunctionType = _forwarder_factory(shape)(handler, target)
     return made
 
 
 @cache
 def _forwarder_factory(shape: int) -> Any:
-    body = _BODIES[shape].format(parameters="*args, **kwargs", call="handle(target, args, kwargs)")
+    body = _definition(shape, "*args, **kwargs", "handle(target)(*args, **kwargs)")
     namespace: dict[str, Any] = {"__name__": __name__}
-    exec(
-        compile(f"def make(handle, target):\n    {body}\n    return _", "<tool>", "exec"), namespace
-    )
+    source = f"def make(handle, target):\n    {body}\n    return _"
+    exec(compile(source, FORWARDER_FILE, "exec"), namespace)
     return namespace["make"]
+
+
+def _definition(shape: int, parameters: str, call: str) -> str:
+    kind, body = _BODIES[shape]
+    return _DEFINITION.format(
+        kind=kind, parameters=parameters, body=body.format(call=call), module=tracebacks.__name__
+    )
 
 
 def _trampoline(code: CodeType) -> CodeType:
@@ -84,12 +103,12 @@ def _trampoline(code: CodeType) -> CodeType:
     only = code.co_posonlyargcount
     parameters = [*positional[:only], *["/"][:only], *positional[only:]]
     parameters += [*(star or ["*"][: len(keyword)]), *keyword, *double_star]
+    arguments = [*positional, *star, *(f"{name}={name}" for name in keyword), *double_star]
     call = (
         f"__import__({__name__!r}, fromlist='_').{TRAMPOLINE_MARK}({_PLACEHOLDER!r}, "
-        f"lambda: [{', '.join(code.co_freevars)}], [{', '.join(positional + star)}], "
-        f"{{{', '.join([f'{name!r}: {name}' for name in keyword] + double_star)}}})"
+        f"lambda: [{', '.join(code.co_freevars)}])({', '.join(arguments)})"
     )
-    body = _BODIES[code.co_flags & SHAPES].format(parameters=", ".join(parameters), call=call)
+    body = _definition(code.co_flags & SHAPES, ", ".join(parameters), call)
     tree = ast.parse(f"def _outer({', '.join(code.co_freevars)}):\n    {body}")
     for node in ast.walk(tree):  # A traceback shows the `def` line, and no unrelated one.
         if hasattr(node, "lineno"):
@@ -108,10 +127,8 @@ def _inner(code: CodeType) -> CodeType:
     return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
-def _reflight_dispatch(
-    code: CodeType, context: FunctionType, args: list[Any], kwargs: dict[str, Any]
-) -> Any:
+def _reflight_dispatch(code: CodeType, context: FunctionType) -> Callable[..., Any]:
     """`context` is a lambda, which brings the function's globals and its closure."""
     original = FunctionType(code, context.__globals__, None, None, context.__closure__)
     handler = handler_of(code)
-    return handler(original, tuple(args), kwargs) if handler else original(*args, **kwargs)
+    return handler(original) if handler else original

@@ -18,7 +18,7 @@ class _Queue:
 
     def __init__(self) -> None:
         self.stretches: deque[Stretch] = deque()
-        self.owner: Lane | None = None
+        self.taken = False
         self._used = 0
         self._calls_at_overflow: int | None = None
 
@@ -58,7 +58,7 @@ class Draws:
         with self._lock:
             if site not in self._resolved:
                 self._resolved[site] = self._resolve(site)
-            queue = self._queue(self._resolved[site], lane)
+            queue = self._queue(self._resolved[site], site.place(lane))
             try:
                 return queue.pop(lane) if queue else None
             except IndexError:
@@ -76,13 +76,29 @@ class Draws:
                 return old
         return DrawSite(site.source, ANY_SITE, ANY_SITE, "")
 
-    def _queue(self, site: DrawSite, lane: Lane) -> _Queue | None:
+    def _queue(self, site: DrawSite, place: str) -> _Queue | None:
         queues = self._sites.get(site, {})
-        if (queue := queues.get(lane.path)) is None:
-            # The lane has another name than it had. Those inside tools' bodies are not free.
-            free = (q for path, q in queues.items() if q.owner is None and path[:1] != "s")
-            if lane.path[:1] == "s" or (queue := next(free, None)) is None:
-                return None
-            queues[lane.path] = queue
-        queue.owner = lane
+        queue = queues.get(place)
+        if queue is None and (queue := _likest(queues, place)):
+            queues[place] = queue
+        if queue:
+            queue.taken = True
         return queue
+
+
+def _likest(queues: dict[str, _Queue], place: str) -> _Queue | None:
+    """For a lane or caller that has another name than it had. Each tool's body is a world apart."""
+    lane, _, caller = place.partition("@")
+    free = [
+        (other.partition("@"), queue)
+        for other, queue in queues.items()
+        if not queue.taken and _tool_of(other) == _tool_of(place)
+    ]
+    free.sort(key=lambda pair: (pair[0][0] != lane, pair[0][2] != caller))
+    if free:
+        return free[0][1]
+    return queues.get(lane)  # Imported draws have no caller, and are shared by all.
+
+
+def _tool_of(place: str) -> str:
+    return place.partition("@")[0].partition(".")[0] if place.startswith("s") else ""

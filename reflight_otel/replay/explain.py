@@ -1,5 +1,6 @@
 """The wording of divergences."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from reflight_otel.schemas.span import Attributes
 from reflight_otel.schemas.values import untag
 
 _CANDIDATES_COMPARED = 50
+_MADE_UP = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{16,}|\d\d:\d\d:\d\d\.\d+")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,12 +83,27 @@ def mismatch(call: Call, matcher: Matcher, steps: int) -> Divergence:
     difference = _difference(expected, call, matcher)
     what = {Kind.TOOL: "the arguments of {} differ", Kind.CHECKPOINT: "the state at {} differs"}
     return Divergence(
-        reason=what.get(call.kind, "{} differs").format(named(call)) + " from the recording",
+        reason=what.get(call.kind, "{} differs").format(named(call))
+        + " from the recording"
+        + _hint(difference),
         step=expected.step,
         site=call.site,
         field=difference.path,
         change=str(difference),
     )
+
+
+def _hint(difference: Difference) -> str:
+    texts = (difference.before, difference.after)
+    if (
+        all(isinstance(text, str) for text in texts)
+        and len({_MADE_UP.sub("", t) for t in texts}) == 1
+    ):
+        return (
+            ", only in ids or times. If a library makes those up, record with --package NAME; "
+            "or ignore the field with --volatile"
+        )
+    return ""
 
 
 def _nearest(call: Call, unused: list[Recorded]) -> Recorded:

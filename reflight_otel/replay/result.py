@@ -10,6 +10,9 @@ from reflight_otel.replay.index import Index
 from reflight_otel.replay.options import Match, Options
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind, RunStatus
+from reflight_otel.schemas.difference import Difference
+from reflight_otel.schemas.span import Span
+from reflight_otel.schemas.values import read_plain
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,11 +58,14 @@ def conclude(
     if stop is None and not index.cut_short:
         recorded_exit = root.integer(attr.RUN_EXIT_STATUS) if root else None
         stop = _other_ending(status, recorded_exit, crash, exit_status)
+        stop = stop or (_other_crash(root, crash) if root and exit_status else None)
     used = [
         call.kind
         for call in index.calls
         if board.is_taken(call.step) and not board.is_withheld(call.step)
     ]
+    final_text = next(reversed(board.entries("final_text")), None)
+    notes = board.entries("note") + board.entries("fork")[:1] + _other_answer(root, final_text)
     return Result(
         run_id=index.recording.run_id,
         divergence=None if early else stop,
@@ -68,15 +74,31 @@ def conclude(
         llm_calls=used.count(Kind.LLM),
         tool_calls=used.count(Kind.TOOL),
         recorded_status=str(status),
-        final_text=next(reversed(board.entries("final_text")), None),
+        final_text=final_text,
         files_written=tuple(dict.fromkeys(board.entries("file"))),
         masked_values=sum(board.entries("masked")),
-        notes=tuple(dict.fromkeys(board.entries("note") + board.entries("fork")[:1])),
+        notes=tuple(dict.fromkeys(notes)),
         crash=crash,
         killed=bool(board.entries("killed")),
         made=tuple(board.entries("made")),
         ran=tuple(board.entries("ran")),
     )
+
+
+def _other_crash(root: Span, crash: str | None) -> Divergence | None:
+    recorded = str(read_plain(root.data(attr.ERROR))) if attr.ERROR in root.payloads else None
+    if not (crash and recorded) or crash.partition(":")[0] == recorded.partition(":")[0]:
+        return None
+    reason = "every call matched, but the program failed in another way"
+    change = str(Difference("error", recorded.partition("\n")[0], crash))
+    return Divergence(reason=reason, change=change, other_ending=True)
+
+
+def _other_answer(root: Span | None, text: str | None) -> list[str]:
+    if root is None or text is None or attr.FINAL_TEXT not in root.payloads:
+        return []
+    before = root.payloads[attr.FINAL_TEXT].text
+    return [] if before == text else [f"the final text differs: {Difference('', before, text)}"]
 
 
 def _other_ending(

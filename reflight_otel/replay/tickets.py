@@ -15,6 +15,7 @@ from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Outcome
 
 _POLL = 0.02
+_MARGIN = 0.25
 
 
 class Matched(Ticket):
@@ -78,6 +79,8 @@ class Served(Matched):
         self._stop = stop
         self._in_order = in_order
         self._deliveries = recorded.deliveries()
+        held_ms = recorded.span.integer(attr.OUTWAITED)
+        self._held_until = time.monotonic() + held_ms / 1000 + _MARGIN if held_ms else 0.0
         self._events = iter(recorded.events[1:])
 
     def substitute(self, deliveries: Iterator[Delivery]) -> None:
@@ -90,6 +93,8 @@ class Served(Matched):
         unanswered = isinstance(delivery, Ended) and delivery.outcome in _UNANSWERED
         if unanswered and self._recorded.outcome:
             await self._await_cancellation(flow)
+        if ends and self._held_until:
+            await self._let_the_timer_win(flow)
         if self._in_order:
             self._on_missing(await self._timeline.turn(event, self._call.lane, flow))
         if unanswered:
@@ -99,6 +104,15 @@ class Served(Matched):
         else:
             self._timeline.released(event, self._call.lane)
         return delivery
+
+    async def _let_the_timer_win(self, flow: Flow) -> None:
+        self._timeline.hold(self)
+        try:
+            while time.monotonic() < self._held_until:
+                await flow.sleep(_POLL)
+                self._on_missing(None)
+        finally:
+            self._timeline.let_go(self)
 
     async def _await_cancellation(self, flow: Flow) -> NoReturn:
         """The program gave up here when it was recorded, so it should now; its timer is real."""

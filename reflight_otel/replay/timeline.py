@@ -154,8 +154,12 @@ class Timeline:
         last = self._last
         rival = last if last and last.lane is not lane and lane.born < last.at else None
         if rival and not (flow.blocks and running_loop()):
-            deadline = rival.at + min(self._gap(rival.event, event), _LONGEST_HEAD_START)
-            while not (rival.returned or rival.lane.done()) and time.monotonic() < deadline:
+            gap = self._gap(rival.event, event)
+            while not (rival.returned or rival.lane.done()):
+                # Only a lane that sleeps is sure to move on by itself, and worth a long wait.
+                waited = time.monotonic() - rival.at
+                if waited > gap or (waited > _LONGEST_HEAD_START and not rival.lane.is_asleep()):
+                    break
                 await flow.sleep(_POLL)
         busy = rival and not (rival.returned or rival.lane.done())
         waiting = set(self._waiting.copy().values())

@@ -83,6 +83,8 @@ ORDER: Final = "reflight.order"
 """The part's event numbers for this call, as ranges (`3-5,9`): its start, then each delivery."""
 UNPAUSED: Final = "reflight.unpaused"
 """Those of the call's events that followed another call's before the event loop fell idle."""
+OUTWAITED: Final = "reflight.outwaited"
+"""The program gave up waiting for this call: the milliseconds for which a replay holds it back."""
 LANE: Final = "reflight.lane"
 """The thread or task that made the call, as a path of spawn positions (`w2.a0`)."""
 SITE: Final = "reflight.site"
@@ -163,7 +165,7 @@ COST_USD: Final = "reflight.derived.cost_usd"
 
 INTEGERS: Final = frozenset(
     {FORMAT, SEQ, HTTP_STATUS, TOOL_IS_ERROR, RUN_EXIT_STATUS, RUN_HASH_SEED, SEAL_INDEX, MASKED}
-    | {SERVED, TOOL_EDITED, RUN_ATTEMPT}
+    | {SERVED, OUTWAITED, TOOL_EDITED, RUN_ATTEMPT}
 )
 """The attributes to turn back into integers after a backend has made them strings."""
 

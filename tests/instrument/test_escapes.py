@@ -166,8 +166,9 @@ async def start_async(path):
         lambda path: subprocess.run(f"A=1 touch {path}", shell=True),
         lambda path: os.system(f"touch {path}"),
         lambda path: asyncio.run(start_async(path)),
+        lambda path: os.waitpid(os.posix_spawnp("touch", ["touch", path], os.environ), 0),
     ],
-    ids=["run", "shell", "system", "asyncio"],
+    ids=["run", "shell", "system", "asyncio", "spawn"],
 )
 def test_a_subprocess_is_refused_unless_it_is_allowed(recorded, tmp_path, start):
     path = tmp_path / "touched"
@@ -207,6 +208,6 @@ def test_a_replay_lists_written_files_and_sends_no_telemetry(server, project):
     assert "connects to" not in project.record(env=env).stderr
     assert [request.path for request in server.requests] == ["/v1/chat/completions", "/v1/traces"]
     said = project.replay(env=env).stderr.splitlines()
-    assert said[0] == "reflight: the program wrote report.txt"
+    assert said[0] == "reflight: the program changed report.txt"
     assert said[1].startswith("reflight: replay matched")
     assert len(server.requests) == 2

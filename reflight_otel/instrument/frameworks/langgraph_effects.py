@@ -33,12 +33,12 @@ def install() -> None:
 
 def _attach_interrupt(types: ModuleType) -> None:
     # Rerouted, because programs import these functions by name.
-    trampoline.reroute(types.interrupt, _interrupt)
+    trampoline.intercept(types.interrupt, _interrupt)
 
 
 def _attach_events(manager: ModuleType) -> None:
-    trampoline.reroute(manager.dispatch_custom_event, _dispatch_event)
-    trampoline.reroute(manager.adispatch_custom_event, _dispatch_event)
+    trampoline.intercept(manager.dispatch_custom_event, _dispatch_event)
+    trampoline.intercept(manager.adispatch_custom_event, _dispatch_event)
 
 
 def _config() -> dict[str, Any]:

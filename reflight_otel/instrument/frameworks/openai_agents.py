@@ -32,8 +32,8 @@ def _attach(agents: ModuleType) -> None:
     wrap(import_module("agents.usage"), "Usage.add", _add_usage)
     openai_agents_actions.attach()
     preparation = import_module("agents.run_internal.turn_preparation")
-    trampoline.reroute(preparation.get_all_tools, partial(_expect, "name"))
-    trampoline.reroute(preparation.get_handoffs, partial(_expect, "tool_name"))
+    trampoline.intercept(preparation.get_all_tools, partial(_expect, "name"))
+    trampoline.intercept(preparation.get_handoffs, partial(_expect, "tool_name"))
 
 
 async def _expect(attribute: str, listing: FunctionType, args: Any, kwargs: Any) -> Any:

@@ -33,7 +33,7 @@ def install() -> None:
 def _attach(_: ModuleType) -> None:
     wrap(import_module("pydantic_ai.toolsets.function"), "FunctionToolset.call_tool", _call_tool)
     for counter in _COUNTERS:
-        trampoline.reroute(getattr(import_module(_USAGE), counter), _count)
+        trampoline.intercept(getattr(import_module(_USAGE), counter), _count)
     tools = import_module("pydantic_ai.tools")
     for method in _STEERING:
         if real := getattr(tools.RunContext, method, None):

@@ -1,0 +1,24 @@
+"""What the benchmarks share."""
+
+import resource
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def reflight(*arguments: str) -> None:
+    subprocess.run([BIN / "reflight", *arguments], check=True, capture_output=True)
+
+
+def children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

@@ -1,0 +1,43 @@
+"""The wall time that the launchers add to a small agent."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+from benchmarks.figures import BIN, table
+
+_AGENT = """
+import openai
+messages = [{"role": "user", "content": "hi"}]
+print(openai.OpenAI().chat.completions.create(model="gpt-4o-mini", messages=messages).id)
+"""
+
+
+def launch(rounds: int) -> None:
+    agent, instrument = [sys.executable, "agent.py"], str(BIN / "opentelemetry-instrument")
+    commands = {
+        "python agent.py": agent,
+        "opentelemetry-instrument, without us": [
+            instrument,
+            "--disabled_instrumentations",
+            "reflight",
+            *agent,
+        ],
+        "opentelemetry-instrument": [instrument, *agent],
+        "reflight record": [str(BIN / "reflight"), "record", "--", *agent],
+        "reflight replay": [str(BIN / "reflight"), "replay", "last"],
+        "reflight --help": [str(BIN / "reflight"), "--help"],
+    }
+    samples: dict[str, list[float]] = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "agent.py").write_text(_AGENT)
+        for _ in range(rounds):
+            for name, command in commands.items():
+                started = time.perf_counter()
+                subprocess.run(command, cwd=folder, check=True, capture_output=True)
+                samples[name].append(time.perf_counter() - started)
+    table(["Launch", "Wall time"], ([name, f"{median(s):.2f} s"] for name, s in samples.items()))
