@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from reflight_otel.api.warm.pool import warm_pythons
 from reflight_otel.cli import render
 from reflight_otel.cli.options import json_option, store_option
 from reflight_otel.harness.bench import Bench
@@ -45,6 +46,7 @@ def command(
     if runs and not (live or refresh):
         raise ReflightError("-n counts live runs, so it needs --live or --refresh")
     leave = Live(runs=runs or LIVE_RUNS, refresh=refresh) if live or refresh else None
+    click.get_current_context().with_resource(warm_pythons())
     bench, results = Bench.at(Path(), Layout.find()), []
     for path in find_cases(paths or ["agent_tests"]):
         results.append(result := _run(path, bench, leave))

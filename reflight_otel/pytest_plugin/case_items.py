@@ -1,12 +1,14 @@
 """A case file as a pytest item."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from reflight_otel.api.warm.pool import warm_pythons
 from reflight_otel.harness.assertions.custom import importable, load_callable
 from reflight_otel.harness.bench import Bench
 from reflight_otel.harness.cases import Case, is_case_file, load_case
@@ -16,6 +18,7 @@ from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.terminal import printable
 
 _ADVICE = "After a change that you meant, run the agent live with: pytest --reflight-refresh"
+_WARM = pytest.StashKey[ExitStack]()
 _SESSION_SETTINGS = ("reflight_agent", "reflight_client_factory", "reflight_tools_factory")
 
 
@@ -55,6 +58,7 @@ class CaseItem(pytest.Item):
         if isinstance(self._case, ReflightError):
             raise self._case
         config, case = self.config, self._case
+        _stay_warm(config)
         bench, live = Bench.at(config.rootpath, store_of(config)), _live(config)
         if case.command or case.agent or not config.getini("reflight_agent"):
             result = run_case(case, bench, live)
@@ -85,6 +89,13 @@ class CaseItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"agent case {self.name}"
+
+
+def _stay_warm(config: pytest.Config) -> None:
+    if _WARM not in config.stash:
+        stack = config.stash[_WARM] = ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(warm_pythons())
 
 
 def _live(config: pytest.Config, *, anyway: bool = False) -> Live | None:
