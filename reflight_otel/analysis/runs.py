@@ -30,7 +30,12 @@ def run_of(recording: Recording, prices: Prices | None = None) -> Run:
     ending, status = reading_of(root, {}), status_of(recording)
     models = [row for row in rows if row["kind"] == Kind.LLM]
     texts = [ending.get("result"), *(row["result"] for row in reversed(models))]
-    reason = root.text(attr.RUN_NO_REPLAY) or _uncaught(rows)
+    withheld = next(filter(None, (span.text(attr.WITHHELD) for span in recording.spans)), None)
+    reason = (
+        root.text(attr.RUN_NO_REPLAY)
+        or (withheld and f"it has no content: {withheld}")
+        or _uncaught(rows)
+    )
     return Run(
         run_id=recording.run_id,
         trace_id=root.trace_id,

@@ -20,7 +20,8 @@ def check(recording: Recording, options: Options, *, before_step: int | None = N
         raise ReplayRefused(f"run {recording.run_id} cannot be replayed: {reason}")
     verification = verify(recording, key_from_environment())
     if verification.state == State.DAMAGED:
-        raise ReplayRefused(f"run {recording.run_id} is damaged: {verification.problem}")
+        said = "cannot be replayed" if verification.withheld else "is damaged"
+        raise ReplayRefused(f"run {recording.run_id} {said}: {verification.problem}")
     if not options.live_tools:
         _check_tools(recording, options, before_step)
 
