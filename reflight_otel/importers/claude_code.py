@@ -90,6 +90,8 @@ class ClaudeCodeReader:
             case "result":
                 shown = [answer.usage for answer in self._answers.values()]
                 return self._end(own_share(with_figures(line, self._unread), self.earlier, shown))
+            case other if "role" in mapping(line.get("message")):
+                self._unknown.add(other[:40])
         return []
 
     def close(self) -> list[Span]:
@@ -180,7 +182,7 @@ class ClaudeCodeReader:
             statuses = dict.fromkeys(str(info.get("status")) for info in self.rate_limits)
             yield f"rate-limit events: {len(self.rate_limits)} ({', '.join(statuses)})"
         if kinds := ", ".join(sorted(self._unknown)):
-            yield f"blocks of an unknown type were not read as text, tool calls or results: {kinds}"
+            yield f"messages or blocks of an unknown type were not read as calls: {kinds}"
         if names := ", ".join(sorted(self._unread)):
             yield f"figures that are not numbers were left out of the totals: {names}"
 

@@ -87,11 +87,12 @@ def test_the_output_says_why_it_does_not_replay_and_keeps_rate_limits(tmp_path):
 def test_figures_in_quotes_count_and_what_is_not_understood_is_named(tmp_path):
     lines = transcript(total_cost_usd="0.5", usage={"input_tokens": "30", "output_tokens": "many"})
     lines[1]["message"]["content"].append({"type": "mcp_tool_use", "id": "t2", "name": "find"})
+    lines[5]["message"] = {"role": "assistant", "content": "Later"}
     lines[6]["message"] |= {"content": "One file.", "usage": {"output_tokens": "7"}}
     (run,) = imported(saved(tmp_path / "a.jsonl", lines))
     assert (run["input_tokens"], run["output_tokens"], run["cost_usd"]) == (130, 8, 0.5)
     assert [note.rpartition(": ")[2] for note in run["notes"][1:]] == [
-        "mcp_tool_use",
+        "a_later_kind, mcp_tool_use",
         "output_tokens",
     ]
     assert open_store().run("last").steps[-1].result == "One file."
