@@ -14,6 +14,7 @@ from typing import Final
 from reflight_otel.capture import seal
 from reflight_otel.capture.verify import State, verify
 from reflight_otel.schemas import attributes as attr
+from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.schemas.span import Recording, Span
@@ -63,7 +64,7 @@ def portable_command(command: Sequence[str], project: Path) -> tuple[str, ...]:
 def portable_recording(
     recording: Recording, project: Path, command: Sequence[str] = ()
 ) -> tuple[Recording, list[str]]:
-    """With notes for the user. Only the root changes: a replay needs the calls as they were."""
+    """With notes for the user. The calls stay as they were, since a replay must match them."""
     key = seal.key_from_environment()
     verification = verify(recording, key)
     if verification.state == State.DAMAGED:
@@ -77,11 +78,21 @@ def portable_recording(
             f"step {step} holds a path of this machine in its own content, which is kept. "
             "If the agent puts its folder into requests, the case diverges in another folder."
         )
-    if root is None:
-        return recording, notes
-    new = _sealed(_without_paths(root, folders, command), recording, key)
-    spans = (new if span is root else span for span in recording.spans if span.run_id)
-    return Recording(recording.run_id, tuple(replace(s, resource={}) for s in spans)), notes
+    parts = [
+        _sealed(_without_paths(span, folders), recording, key)
+        for span in recording.spans
+        if span.kind == Kind.PART
+    ]
+    roots = []
+    if root:
+        listed = root.json(attr.RUN_PARTS, {})
+        listed |= {p.part: p.text(attr.SEAL_LINK) for p in parts if listed.get(p.part)}
+        told = {attr.RUN_PARTS: listed, attr.RUN_COMMAND: list(command)}
+        root = _without_paths(root, folders)
+        attributes = {**root.attributes, **{k: json.dumps(v) for k, v in told.items() if v}}
+        roots.append(_sealed(replace(root, attributes=attributes), recording, key))
+    spans = (replace(span, resource={}) for span in (*roots, *parts, *recording.calls))
+    return Recording(recording.run_id, tuple(spans)), notes
 
 
 def _first_step_naming(recording: Recording, folders: Sequence[str]) -> int | None:
@@ -92,34 +103,32 @@ def _first_step_naming(recording: Recording, folders: Sequence[str]) -> int | No
     return None
 
 
-def _without_paths(root: Span, folders: Sequence[str], command: Sequence[str]) -> Span:
+def _without_paths(bound: Span, folders: Sequence[str]) -> Span:
     pattern = _pattern(folders)
     attributes = {
         name: pattern.sub(".", str(value)) if name in _MAY_NAME_FOLDERS else value
-        for name, value in root.attributes.items()
+        for name, value in bound.attributes.items()
         if name not in (attr.RUN_CWD, attr.RUN_COMMAND, attr.SEAL_HMAC)
     }
-    if command:
-        attributes[attr.RUN_COMMAND] = json.dumps(list(command))
-    payloads = dict(root.payloads)
+    payloads = dict(bound.payloads)
     for name in payloads.keys() & _TOLD:
-        text = pattern.sub(".", root.data(name).decode(errors="surrogateescape"))
+        text = pattern.sub(".", bound.data(name).decode(errors="surrogateescape"))
         payloads[name] = Payload.of(text.encode(errors="surrogateescape"))
         attributes[attr.sha256_of(name)] = payloads[name].sha256()
-    error = root.error and pattern.sub(".", root.error)
-    return replace(root, attributes=attributes, payloads=payloads, error=error)
+    error = bound.error and pattern.sub(".", bound.error)
+    return replace(bound, attributes=attributes, payloads=payloads, error=error)
 
 
-def _sealed(root: Span, recording: Recording, key: bytes | None) -> Span:
-    """The root is the chain's last span, so no other link changes."""
-    if (index := root.integer(attr.SEAL_INDEX)) is None or attr.SEAL_LINK not in root.attributes:
-        return seal.Chain(key).sign_start(root)
+def _sealed(bound: Span, recording: Recording, key: bytes | None) -> Span:
+    """A root or a part is its chain's last span, so no call's link changes."""
+    if (index := bound.integer(attr.SEAL_INDEX)) is None or attr.SEAL_LINK not in bound.attributes:
+        return seal.Chain(key).sign_start(bound)
     links = {
         span.integer(attr.SEAL_INDEX): span.text(attr.SEAL_LINK)
         for span in recording.calls
-        if span.part == root.part
+        if span.part == bound.part
     }
-    previous = links.get(index - 1) or (root.text(seal.SEAL_LOST) or "").partition(":")[2]
-    link = seal.link(previous, root.span_id, root.attributes)
+    previous = links.get(index - 1) or (bound.text(seal.SEAL_LOST) or "").partition(":")[2]
+    link = seal.link(previous, bound.span_id, bound.attributes)
     signed = {attr.SEAL_HMAC: seal.signature(key, link)} if key else {}
-    return replace(root, attributes={**root.attributes, attr.SEAL_LINK: link, **signed})
+    return replace(bound, attributes={**bound.attributes, attr.SEAL_LINK: link, **signed})

@@ -149,7 +149,8 @@ def _program(
     folder = os.path.relpath(program.cwd or project, project)
     keys: dict[str, Any] = {"command": words}
     if words[1:-1] == tuple(function_command("a:b")[1:-1]):
-        keys = {"agent": words[-1]}
+        given = program_for(recording, (), words[-1], local=local).environment
+        keys = {"task": given.get("REFLIGHT_TASK"), "agent": words[-1]}
     notes = []
     if any(part.startswith("..") for word in (folder, *words) for part in word.split("}/")):
         notes.append(f"`{shlex.join(words)}` reaches outside the project; promote from its root")

@@ -58,13 +58,22 @@ def pytest_collect_file(parent: pytest.Collector, file_path: Path) -> pytest.Col
         file_path.is_relative_to(folder)
         or file_path.parent.name == folder.name
         or file_path.with_suffix(".reflight.jsonl").exists()
-        or parent.session.isinitpath(file_path)
-        or parent.session.isinitpath(file_path.parent)
+        or _was_asked_for(parent.session, file_path)
     ):
         return None
     from reflight_otel.pytest_plugin.case_items import collector_for
 
     return collector_for(parent, file_path, is_expected=file_path.is_relative_to(folder))
+
+
+def _was_asked_for(session: pytest.Session, path: Path) -> bool:
+    """The file or its folder is an argument. Most such YAML is settled without a parser."""
+    is_named = session.isinitpath(path) or (
+        session.isinitpath(path.parent) and path.parent != session.config.rootpath
+    )
+    if not is_named or session.config.args_source != pytest.Config.ArgsSource.ARGS:
+        return False
+    return b"assertions" in path.read_bytes().replace(b"\0", b"")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,0 +1,34 @@
+"""A scheduling agent that books the wrong day, with every tool call succeeding."""
+
+import sys
+from datetime import date, timedelta
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from scripted import call, run_agent
+
+
+def get_today():
+    return {"date": "2026-07-10", "weekday": "Friday"}
+
+
+def is_free(date: str, start: str):
+    return {"free": True}
+
+
+def book_meeting(date: str, start: str, title: str):
+    return {"booked": f"{title}, {date} {start}"}
+
+
+def script():
+    """This model takes Wednesday for two days on, whatever day it is."""
+    today = date.fromisoformat((yield call("get_today"))["date"])
+    slot = {"date": str(today + timedelta(days=2)), "start": "15:30"}
+    yield call("is_free", **slot)
+    yield call("book_meeting", **slot, title="Design sync")
+    return "The design sync is booked for Wednesday at 15:30."
+
+
+if __name__ == "__main__":
+    task = "Book a design sync next Wednesday at 15:30."
+    print(run_agent(task, [get_today, is_free, book_meeting], script))

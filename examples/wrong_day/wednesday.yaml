@@ -1,0 +1,7 @@
+# The agent is asked on Friday 10 July, so next Wednesday is the 15th.
+name: books-wednesday
+assertions:
+  - type: tool_called
+    label: wrong_slot
+    name: book_meeting
+    arguments: {date: 2026-07-15, start: 15:30}

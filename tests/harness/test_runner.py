@@ -1,0 +1,98 @@
+import pytest
+
+from reflight_otel import ReflightError
+from reflight_otel.harness.runner import Live
+from tests.harness.scripted_cases import AGENT, promote_here, record, run, write_case
+from tests.support.server import chat
+
+
+@pytest.fixture
+def promoted(project, server):
+    return promote_here(project, record(project, server), trials=False)
+
+
+def test_live_tools_run_in_a_fresh_folder_and_are_judged_by_their_real_results(project, promoted):
+    case = """mode: live-tools
+setup_files: [{path: in/seed.txt, content: "1"}]
+setup_commands: [cp in/seed.txt copy.txt]
+assertions:
+  - {type: file_contains, path: booked.txt, value: 2026-07-15}
+  - {type: file_exists, path: copy.txt}
+  - {type: sql, query: select result from tool_calls, equals: ok}
+"""
+    write_case(project, case)
+    assert run(project).failures == ()
+    assert not (project.path / "booked.txt").exists()
+    # The model is told the same, so nothing diverges.
+    project.edit("agent.py", 'return "ok"', 'return "full"')
+    project.edit("agent.py", '"content": result', '"content": "ok"')
+    (failure,) = run(project).failures
+    assert 'the query gave "full", not ok' in failure
+
+
+def test_assertions_see_the_order_repeats_and_omissions_of_this_replay(project, server):
+    tools = "from reflight_otel import tool\n@tool\ndef a(): pass\n@tool\ndef b(): pass\n"
+    promote_here(project, record(project, server, tools + "a(); b()"), trials=False)
+    for match, calls in (("lenient", "ba"), ("lookup", "bb")):
+        project.write("agent.py", tools + "; ".join(f"{name}()" for name in calls))
+        write_case(project, f"match: {match}\nassertions: [{{type: tool_sequence, names: [a, b]}}]")
+        (failure,) = run(project).failures
+        assert f'the tools called were ["{calls[0]}", "{calls[1]}"]' in failure
+
+
+def test_a_crash_or_a_hang_fails_a_case_that_asserts_nothing(project, promoted):
+    write_case(project, "")
+    project.edit("agent.py", "print(answer)", "raise SystemExit(3)")
+    assert run(project).failures == ("the run ended as error (exit status 3)",)
+    write_case(project, "timeout_s: 0.5")
+    project.edit("agent.py", "raise SystemExit(3)", "import time; time.sleep(60)")
+    assert run(project).failures == ("the agent was stopped after 0.5 s",)
+
+
+def test_one_lucky_live_run_is_not_a_pass(project, server, promoted):
+    write_case(project, "assertions: [{type: final_text_contains, value: Wednesday}]")
+    project.edit("agent.py", "Book Wednesday.", "Please book Wednesday.")
+    before = promoted.recording.read_bytes()
+    server.script(chat(tools=[("book", {"day": "2026-07-12"})]), chat("Booked for Sunday."))
+    result = run(project, Live(runs=2, refresh=True))
+    assert (result.passed, result.failures[0]) == (False, "1 of 2 live runs passed")
+    result = run(project, Live(runs=1))
+    assert (result.passed, result.mode, len(result.run_ids)) == (True, "live", 1)
+    assert result.cost_usd > 0 and promoted.recording.read_bytes() == before
+
+
+def test_a_refresh_takes_new_pins_and_keeps_the_users_own_lines(project, server, promoted):
+    mine = "  # Mine.\n  - {type: tool_called, name: book}\n"
+    promoted.case.write_text(promoted.case.read_text() + mine)
+    project.edit("agent.py", "Book Wednesday.", "Please book Wednesday.")
+    server.script(chat(tools=[("book", {"day": "2026-07-15"})]), chat("All set."))
+    result = run(project, Live(runs=1, refresh=True))
+    assert result.passed and any('Wednesday." → "All set."' in note for note in result.notes)
+    assert promoted.case.read_text().endswith(mine)
+    assert str(project.path) not in promoted.recording.read_text()
+    project.edit("agent.py", "print(answer)", "print(answer.upper())")
+    assert not run(project, Live(runs=1)).passed
+    calls = len(server.requests)
+    assert run(project, Live(refresh=True)).passed and len(server.requests) == calls
+    assert "ALL SET." in promoted.case.read_text()
+
+
+def test_an_agent_function_gets_the_task_and_a_refresh_makes_a_missing_recording(project, server):
+    record(project, server, AGENT)
+    server.respond = lambda request: chat(request.json["messages"][0]["content"])
+    project.write("fn.py", "from model import ask\ndef go(task): return ask(task).upper()")
+    case = "agent: fn:go\ntask: hi\nrecording: fn.reflight.jsonl\nsetup_commands: ['true']\n"
+    project.write("agent_tests/fn.yaml", case + "assertions: {type: final_text_equals, value: HI}")
+    with pytest.raises(ReflightError, match="is missing"):
+        run(project, name="fn")
+    assert run(project, Live(runs=1, refresh=True), "fn").passed
+    project.edit("fn.py", "upper", "title")
+    assert '"HI" → "Hi"' in run(project, name="fn").failures[0]
+
+
+def test_the_command_reports_each_case_and_a_broken_one_hides_none(project, promoted):
+    project.write("agent_tests/a-typo.yaml", "name: a\nasertions: []")
+    project.write("agent_tests/check.yaml", "assertions: [{type: no_findings}]")
+    results = project.json("test", status=2)
+    assert [result["state"] for result in results] == ["error", "passed", "skipped"]
+    assert "a-typo.yaml:2: unknown key" in results[0]["failures"][0]
