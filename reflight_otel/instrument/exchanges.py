@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -35,16 +36,31 @@ class Target:
 
 def target_of(scope: Scope, method: str, url: str, headers: Mapping[str, str]) -> Target | None:
     """None for the application's other traffic, which is left untouched."""
+    agent, content_type = headers.get("user-agent", ""), headers.get("content-type", "")
+    target = _target(method.upper(), url, agent, content_type, scope.settings.http)
+    if target:
+        _remember_keys(*(headers.get(name, "") for name in _KEY_HEADERS))
+    return target
+
+
+@lru_cache(maxsize=256)
+def _target(
+    method: str, url: str, user_agent: str, content_type: str, hosts: tuple[str, ...]
+) -> Target | None:
     try:
         parts = urlsplit(url)
-        anyway = http_rules.is_other_traffic(parts, headers, scope.settings)
+        anyway = http_rules.is_other_traffic(parts, user_agent, hosts)
     except ValueError:
         return None
     if anyway or apis.could_be_model_call(method, parts.path):
-        # A key given in code has no variable and may have no known shape, yet servers echo it.
-        remember(headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
-        return Target(method.upper(), parts, headers.get("content-type", ""), anyway)
+        return Target(method, parts, content_type, anyway)
     return None
+
+
+@lru_cache(maxsize=16)
+def _remember_keys(*values: str) -> None:
+    """A key given in code has no variable and may have no known shape, yet servers echo it."""
+    remember(value.rpartition(" ")[2] for value in values if value)
 
 
 class Exchange:

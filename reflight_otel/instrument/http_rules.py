@@ -1,8 +1,9 @@
 """Which HTTP traffic is recorded, and which parts of it may be stored."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 from reflight_otel.capture.settings import Settings
@@ -36,13 +37,13 @@ _SECRET_PARAMETER = re.compile(
 _MASK = "REDACTED"
 
 
-def is_other_traffic(url: SplitResult, headers: Mapping[str, str], settings: Settings) -> bool:
+def is_other_traffic(url: SplitResult, user_agent: str, hosts: tuple[str, ...]) -> bool:
     """Whether to record a request that is not a model call."""
-    if any(_names_host(pattern, url) for pattern in settings.http):
+    if any(_names_host(pattern, url) for pattern in hosts):
         return True
     if _GIVES_CREDENTIALS.search(url.path):
         return False
-    return bool(_MODEL_SDK.search(headers.get("user-agent", "")) or _PROVIDER_PATH.search(url.path))
+    return bool(_MODEL_SDK.search(user_agent) or _PROVIDER_PATH.search(url.path))
 
 
 def _names_host(pattern: str, url: SplitResult) -> bool:
@@ -53,6 +54,7 @@ def _names_host(pattern: str, url: SplitResult) -> bool:
     )
 
 
+@lru_cache(maxsize=256)
 def without_credentials(url: SplitResult, *, model_call: bool = False) -> SplitResult:
     """A model call's query says nothing that matching needs, so there only known values stay."""
 
@@ -71,14 +73,19 @@ def kept_headers(headers: Iterable[tuple[str, str]], settings: Settings) -> list
     encoded = any(name == "content-encoding" for name, _ in pairs)
     kept = []
     for name, value in pairs:
-        asked_for = any(fnmatchcase(name, pattern.lower()) for pattern in settings.headers)
-        if not (_KEPT_HEADER.fullmatch(name) or asked_for) or _NEVER_KEPT.search(name):
+        if not _is_kept(name, settings.headers):
             continue
         if name in _URL_HEADERS:
             kept.append((name, _safe_url(value)))
         elif not (encoded and name in ("content-length", "content-encoding")):
             kept.append((name, value))
     return kept
+
+
+@lru_cache(maxsize=1024)
+def _is_kept(name: str, asked_for: tuple[str, ...]) -> bool:
+    wanted = _KEPT_HEADER.fullmatch(name) or any(fnmatchcase(name, p.lower()) for p in asked_for)
+    return bool(wanted) and not _NEVER_KEPT.search(name)
 
 
 def _safe_url(text: str) -> str:

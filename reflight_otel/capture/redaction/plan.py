@@ -20,6 +20,14 @@ def _hints(values: tuple[str, ...]) -> tuple[str, ...]:
     return (*(hint for shape in shapes.CREDENTIALS for hint in shape.hints), *own)
 
 
+def _has_hint(text: str, hints: tuple[str, ...]) -> bool:
+    return any(map(text.__contains__, hints)) or _HIDING.search(text) is not None
+
+
+_SHORT = 200
+_short_has_hint = lru_cache(maxsize=256)(_has_hint)  # Each call has the same URL, site and model.
+
+
 class Plan:
     def __init__(self, values: tuple[str, ...], pii: bool, customs: Sequence[Custom]) -> None:
         self.values = values
@@ -41,7 +49,7 @@ class Plan:
         """False only if there is nothing to mask in the text, escaped or not."""
         if self.reads_everything or (self.pii and _PII_HINT.search(text)):
             return True
-        return any(map(text.__contains__, self._hints)) or _HIDING.search(text) is not None
+        return (_short_has_hint if len(text) < _SHORT else _has_hint)(text, self._hints)
 
     def suspects_bytes(self, data: bytes) -> bool:
         return self.suspects(data.decode("latin-1"))
