@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
@@ -21,6 +21,7 @@ from reflight_otel.cli.batch_options import (
 from reflight_otel.cli.options import json_option, store_option
 from reflight_otel.cli.reliability import save_reports
 from reflight_otel.cli.render import COLOURS, Cell, echo, one_line, styled
+from reflight_otel.cli.run_options import F
 from reflight_otel.harness import gate_files
 from reflight_otel.harness.baselines import Baseline, Baselines, read_baselines, write_baselines
 from reflight_otel.harness.cases import Mode, find_cases, load_case
@@ -34,28 +35,36 @@ _USUAL_BASELINE: Final = Path("baseline.json")
 _FILE: Final = click.Path(dir_okay=False, path_type=Path)
 
 
-class _Share(click.ParamType):
-    name = "share"
-
-    def __init__(self, most: float = 1) -> None:
-        self._most = most
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> float:
-        text = str(value).strip()
-        try:
-            share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-        except ValueError:
-            share = -1
-        if not 0 <= share <= self._most:
-            self.fail(f"{text!r} is not a share from 0 to {self._most:g}, as 0.25 or 25%", param)
-        return share
+def _share(given: object, least: float = 0, most: float = 1) -> float:
+    text = str(given).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not least <= share <= most:
+        bounds = f"from {least:g} to {most:g}"
+        raise click.BadParameter(f"{text!r} is not a share {bounds}, written as 0.25 or 25%")
+    return share
 
 
-def _thresholds(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> Any:
+def _share_option(
+    flag: str, default: float, least: float, most: float, does: str
+) -> Callable[[F], F]:
+    return click.option(
+        flag,
+        default=f"{default:.0%}",
+        show_default=True,
+        metavar="SHARE",
+        callback=lambda _context, _option, text: _share(text, least, most),
+        help=does,
+    )
+
+
+def _thresholds(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> Any:
     pairs = [text.partition("=")[::2] for text in given]
     if unknown := [axis for axis, _ in pairs if axis.replace("-", "_") not in AXES]:
         raise click.BadParameter(f"{unknown[0]!r} is none of {', '.join(AXES)}")
-    return {axis.replace("-", "_"): _Share().convert(text, option, ctx) for axis, text in pairs}
+    return {axis.replace("-", "_"): _share(text) for axis, text in pairs}
 
 
 @click.command("gate")
@@ -64,10 +73,8 @@ def _thresholds(ctx: click.Context, option: click.Parameter, given: Sequence[str
 @click.option("--update", is_flag=True, help="Write the baseline, and do not compare with it.")
 @click.option("--threshold", "overrides", multiple=True, callback=_thresholds, metavar="AXIS=SHARE",
               help="In place of every case's own, as in pass_rate=0.8.")  # fmt: skip
-@click.option("--max-cost-growth", type=_Share(10), default=COST_GROWTH, show_default=True,
-              help="How much dearer than the baseline's a run may get.")  # fmt: skip
-@click.option("--false-alarms", type=_Share(0.5), default=FALSE_ALARMS, show_default=True,
-              help="How often noise alone may fail a case against its baseline.")  # fmt: skip
+@_share_option("--max-cost-growth", COST_GROWTH, 0, 10, "How much dearer a run may get.")
+@_share_option("--false-alarms", FALSE_ALARMS, 0.005, 0.5, "How often noise may fail a case.")
 @click.option("--markdown", type=_FILE, help="Write a summary, as it does to $GITHUB_STEP_SUMMARY.")
 @click.option("--junit", "--junit-xml", "junit", type=_FILE, help="Write JUnit XML.")
 @batch_options()
@@ -90,7 +97,8 @@ def command(
     The exit status is 1 if a case fails, and 2 if none does but an attempt could not be measured.
     """
     cases, path = list(map(load_case, find_cases(paths))), baseline or _USUAL_BASELINE
-    known = read_baselines(path) if path.exists() or (baseline and not update) else None
+    is_there = path.exists() and path.stat().st_size > 0
+    known = read_baselines(path) if is_there or (baseline and not update) else None
     tolerance = Tolerance(false_alarms=false_alarms, cost_growth=max_cost_growth)
     batches, rulings = run_cases(cases, options := BatchOptions(**flags)), []
     for batch in batches:
@@ -122,8 +130,8 @@ def _print_rulings(rulings: Sequence[Ruling]) -> None:
     for ruling in rulings:
         *figures, verdict = gate_files.row_of(ruling)
         cells = [Cell(text, "red" if "*" in text else None) for text in figures]
-        title = Cell(one_line(ruling.report.title))
-        rows.append([title, *cells, Cell(verdict, COLOURS[ruling.verdict])])
+        name = Cell(one_line(ruling.report.title))
+        rows.append([name, *cells, Cell(verdict, COLOURS[ruling.verdict])])
     render.print_table(gate_files.HEADER, rows, right={1})
     echo(styled(gate_files.LEGEND, "dim"))
     for title, details, notes in gate_files.sections(rulings):

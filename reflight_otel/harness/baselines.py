@@ -32,8 +32,8 @@ Baselines: TypeAlias = Mapping[tuple[str, str | None], Baseline]
 
 
 def read_baselines(path: Path) -> Baselines:
-    if not path.exists():
-        raise ReflightError(f"there is no baseline file {path}. The gate writes one with --update.")
+    if not path.exists() or not path.stat().st_size:
+        raise ReflightError(f"there is no baseline in {path}. The gate writes one with --update.")
     try:
         values = [entry.value for entry in json_entries(read_file(path), str(path))]
     except FormatError as error:
@@ -41,7 +41,9 @@ def read_baselines(path: Path) -> Baselines:
     if len(values) != 1 or not isinstance(values[0], dict) or _MARKER not in values[0]:
         raise FormatError(f"{path} is not a baseline of this gate. Name another file with -b.")
     if (version := values[0][_MARKER]) != _VERSION:
-        raise FormatError(f"{path} has format {version!r}; this version reads format {_VERSION}")
+        raise FormatError(
+            f"{path} has format {version!r}; this version reads the number {_VERSION}"
+        )
     found: dict[tuple[str, str | None], Baseline] = {}
     place = ""
     try:

@@ -13,10 +13,10 @@ FALSE_ALARMS: Final = 0.05
 COST_GROWTH: Final = 0.25
 COST: Final = "cost"
 LABELS: Final = "labels"
-# Parts of the false alarms allowed. The rest is a margin, because ties count half.
-_FOR_MARKS: Final = 0.7
-_FOR_COST: Final = 0.2
-_PASS_RATE_WEIGHT: Final = 2
+# Parts of the false alarms allowed. The rest is a margin: ties count half, and deals are sampled.
+_FOR_MARKS: Final = 0.64
+_FOR_COST: Final = 0.1
+_PASS_RATE_WEIGHT: Final = 3
 
 
 @dataclass(frozen=True, slots=True)

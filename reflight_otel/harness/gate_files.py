@@ -31,7 +31,7 @@ def row_of(ruling: Ruling) -> list[str]:
 
 
 def conclusion(rulings: Sequence[Ruling]) -> str:
-    counts = Counter(ruling.verdict for ruling in rulings)
+    counts = Counter[str](ruling.verdict for ruling in rulings)
     words = {"pass": "passed", "fail": "failed", "error": "not fully measured"}
     tally = ", ".join(f"{counts[v]} {word}" for v, word in words.items() if v in counts)
     return f"The gate {'passes' if set(counts) == {'pass'} else 'fails'}: {tally}."

@@ -88,7 +88,8 @@ class Report:
         try:
             values = {f.name: document[f.name] for f in fields(cls) if f.name != "trials"}
             values |= {k: values[k] and kind(**values[k]) for k, kind in nested.items()}
-            return cls(**values | {"failures": [Cause(**cause) for cause in values["failures"]]})
+            values["failures"] = [Cause(**cause) for cause in values["failures"]]
+            return cls(**values)
         except (KeyError, TypeError):
             raise StoreError("that report was saved by another version; use --json") from None
 

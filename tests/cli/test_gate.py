@@ -114,6 +114,9 @@ def test_a_damaged_baseline_is_refused_and_not_overwritten(gate, old, new, messa
 def test_a_named_baseline_must_exist(gate):
     with pytest.raises(ReflightError, match="--update"):
         gate([GOOD], "-b", "typo.json")
+    Path("empty.json").touch()
+    gate([GOOD], "-b", "empty.json", "--update")
+    gate([GOOD], "-b", "empty.json")
 
 
 def test_names_and_recorded_text_stay_text_in_markdown_and_xml(gate, monkeypatch):

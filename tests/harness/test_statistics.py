@@ -44,7 +44,7 @@ def share_of_alarms(n, before, now):
     return sum(bool(alarms(*pair)) for pair in pairs) / PAIRS
 
 
-@pytest.mark.parametrize(("n", "rate"), [(30, 0.8), (10, 0.6)])
+@pytest.mark.parametrize(("n", "rate"), [(30, 0.95), (30, 0.8), (10, 0.6)])
 def test_equally_reliable_batches_raise_few_false_alarms_on_all_axes_together(n, rate):
     rates = dict.fromkeys(AXES.values(), rate) | {"label": 0.1}
     assert share_of_alarms(n, rates, rates) <= 0.05
