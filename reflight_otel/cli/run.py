@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from reflight_otel.api.notices import notify
 from reflight_otel.cli.batch_options import (
     INTERRUPTED,
     BatchOptions,
@@ -15,11 +14,10 @@ from reflight_otel.cli.batch_options import (
     was_interrupted,
 )
 from reflight_otel.cli.options import json_option, store_option
-from reflight_otel.cli.reliability import print_reports
+from reflight_otel.cli.reliability import print_reports, save_reports
 from reflight_otel.harness.cases import find_cases, load_case
-from reflight_otel.harness.reports import report_of, save_report
-from reflight_otel.schemas.errors import ReflightError, StoreError
-from reflight_otel.schemas.layout import Layout
+from reflight_otel.harness.reports import report_of
+from reflight_otel.schemas.errors import ReflightError
 
 
 @click.command("run")
@@ -47,11 +45,7 @@ def measure(
     batches = run_cases(cases, options, split_budget=split_budget)
     reports = [report_of(batch, options.k) for batch in batches]
     print_reports(reports, as_json)
-    try:
-        for report in (report for report in reports if report.n):
-            save_report(report, Layout.find())
-    except StoreError as error:
-        notify(f"the runs are stored, but `reflight report` will not have this batch: {error}")
+    save_reports(reports)
     if was_interrupted(batches):
         sys.exit(INTERRUPTED)
     for batch in batches:

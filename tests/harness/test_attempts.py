@@ -142,6 +142,13 @@ def test_a_python_that_cannot_be_recorded_is_not_passed_over_in_silence(project)
     assert "it is not recorded" in notice
 
 
+def test_the_task_reaches_the_agent_in_an_ascii_locale(project, monkeypatch):
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    done = attempt(project, "task: café\ncommand: [sh, -c, 'printf \"$REFLIGHT_TASK é\"']")
+    assert (done.run.task, done.recording.root.data("stdout").decode()) == ("café", "café é")
+
+
 def test_the_stores_own_prices_apply(project, server):
     project.write(".reflight/prices.json", json.dumps({"ours": {"input": 1000, "output": 0}}))
     write_agent(project, "ask('hi')")

@@ -14,7 +14,7 @@ from reflight_otel.exporters.recording_file import recording_lines, spans_in
 from reflight_otel.harness.agents import launcher
 from reflight_otel.harness.agents.base import AttemptSpec, Played
 from reflight_otel.harness.launching import command_of, home_of, options_of
-from reflight_otel.harness.sandboxes.base import Sandbox, SandboxError
+from reflight_otel.harness.sandboxes.base import RUN_MODULE, Sandbox, SandboxError
 from reflight_otel.importers.assemble import assemble
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind
@@ -37,7 +37,7 @@ def play(spec: AttemptSpec, sandbox: Sandbox) -> Played:
     )
     if spec.recording:
         sandbox.write(f"{folder}/{launcher.SERVED}", b"".join(recording_lines(spec.recording)))
-    command = [sandbox.python, "-P", "-m", launcher.__name__, folder]
+    command = [sandbox.python, *RUN_MODULE, launcher.__name__, folder]
     done = sandbox.execute(command, spec.case.timeout_s + _LAUNCHER_S, environment)
     report = _report(sandbox)
     if report.not_started:

@@ -12,6 +12,8 @@ from reflight_otel.harness.world import Completed, with_project
 from reflight_otel.schemas.errors import ReflightError
 
 Output: TypeAlias = Callable[[bytes], None]
+RUN_MODULE: Final = ("-X", "utf8", "-P", "-m")
+"""Python's flags for a module of ours, which passes on a case's text whatever the locale."""
 _MOST_OUTPUT: Final = 16_000
 
 

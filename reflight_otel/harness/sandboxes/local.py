@@ -12,7 +12,14 @@ from typing import Any, Final
 
 from reflight_otel.api import handover
 from reflight_otel.harness.sandboxes import keeper
-from reflight_otel.harness.sandboxes.base import Output, Sandbox, SandboxError, SandboxOptions, Tail
+from reflight_otel.harness.sandboxes.base import (
+    RUN_MODULE,
+    Output,
+    Sandbox,
+    SandboxError,
+    SandboxOptions,
+    Tail,
+)
 from reflight_otel.harness.world import Completed, search_path
 
 _CLOSING_S: Final = 10
@@ -40,7 +47,7 @@ class LocalSandbox(Sandbox):
             os.mkdir(self.workspace)
             os.mkdir(self.scratch)
             self._keeper = subprocess.Popen(
-                [*self.wrapper(), sys.executable, "-P", "-m", keeper.__name__, self._folder],
+                [*self.wrapper(), sys.executable, *RUN_MODULE, keeper.__name__, self._folder],
                 env={**_inherited(), handover.OFF: "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
