@@ -27,6 +27,17 @@ def rows(connection: Connection, query: str, parameters: Sequence[Any] = ()) -> 
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
+def spans_where(connection: Connection, condition: str, parameters: Sequence[Any] = ()) -> str:
+    """A FROM clause for the spans that meet a condition on ids, with the same parameters.
+
+    It adds their times, by which a scan can pass over most of a large store's text.
+    """
+    spans = f"FROM internal.spans WHERE {condition}"
+    query = f"SELECT min(start_ns) AS first, max(start_ns) AS last {spans}"
+    (times,) = rows(connection, query, parameters)
+    return f"{spans} AND start_ns BETWEEN {times['first'] or 0:d} AND {times['last'] or 0:d}"
+
+
 def summaries(
     connection: Connection, conditions: Sequence[tuple[str, Any]] = (), limit: int | None = None
 ) -> list[RunSummary]:
@@ -81,11 +92,10 @@ def run(connection: Connection, run_id: str) -> Run:
     (summary,) = rows(connection, f"SELECT {_SUMMARY} FROM runs WHERE run_id = ?", [run_id])
     query = "FROM findings WHERE run_id = ? ORDER BY step NULLS LAST, label, fingerprint"
     findings = tuple(Finding(**row) for row in rows(connection, query, [run_id]))
-    query = f"SELECT {STEP} FROM internal.spans WHERE run_id = ? AND step IS NOT NULL ORDER BY step"
-    steps, notes = (
-        steps_of(rows(connection, query, [run_id])),
-        dict.fromkeys(_notes(connection, run_id)),
-    )
+    spans = spans_where(connection, "run_id = ?", [run_id])
+    query = f"SELECT {STEP} {spans} AND step IS NOT NULL ORDER BY step"
+    steps = steps_of(rows(connection, query, [run_id]))
+    notes = dict.fromkeys(_notes(connection, spans, run_id))
     return Run(**summary, steps=steps, findings=findings, notes=tuple(notes))
 
 
@@ -93,7 +103,8 @@ def span_rows(connection: Connection, run_id: str, step: int | None = None) -> l
     """The root, the parts, then the calls by step."""
     only = "" if step is None else f"AND step = {step:d}"
     order = "kind IS DISTINCT FROM 'run', step NULLS FIRST, start_ns, span_id"
-    query = f"SELECT {SPAN} FROM internal.spans WHERE run_id = ? {only} ORDER BY {order}"
+    spans = spans_where(connection, "run_id = ?", [run_id])
+    query = f"SELECT {SPAN} {spans} {only} ORDER BY {order}"
     found = rows(connection, query, [run_id])
     if found and step is None:
         _add_evaluations(connection, run_id, found[0])
@@ -133,10 +144,10 @@ def unpriced_rows(connection: Connection, page: int = 5000) -> Iterator[list[Row
         number += 1
 
 
-def _notes(connection: Connection, run_id: str) -> Iterator[str]:
+def _notes(connection: Connection, spans: str, run_id: str) -> Iterator[str]:
     query = f"""
         SELECT from_json(TRY_CAST(attributes ->> '{attr.RUN_NOTES}' AS JSON), '["VARCHAR"]') AS said
-        FROM internal.spans WHERE run_id = ? AND kind IN ('run', 'part') ORDER BY start_ns
+        {spans} AND kind IN ('run', 'part') ORDER BY start_ns
     """
     for row in rows(connection, query, [run_id]):
         yield from filter(None, row["said"] or ())

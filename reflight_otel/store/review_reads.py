@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from reflight_otel.store.cells import Row
 from reflight_otel.store.database import Connection
-from reflight_otel.store.reads import SPAN, STEP, rows
+from reflight_otel.store.reads import SPAN, STEP, rows, spans_where
 from reflight_otel.store.writes import stage_names
 
 _RUNS_A_PAGE: Final = 2000
@@ -29,7 +29,7 @@ def stored_runs(connection: Connection, run_ids: Collection[str]) -> Iterator[St
 
 def _page(connection: Connection, run_ids: list[str]) -> Iterator[Stored]:
     stage_names(connection, "page", run_ids)
-    spans = "FROM internal.spans WHERE run_id IN (FROM page)"
+    spans = spans_where(connection, "run_id IN (FROM page)")
     query = f"SELECT {SPAN} {spans} AND kind = 'run' ORDER BY rowid DESC"
     roots = {row["run_id"]: row for row in rows(connection, query)}
     query = f"""

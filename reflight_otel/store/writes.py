@@ -29,9 +29,10 @@ def add_packed(connection: Connection, rows: Packed) -> None:
     spans, chunks, outranked = dict(rows.spans), dict(rows.chunks), []
     query = f"""
         SELECT rowid, trace_id, span_id, end_ns IS NOT NULL, is_local FROM internal.spans
-        WHERE span_id IN ({_NAMES})
+        WHERE trace_id IN ({_NAMES}) AND span_id IN ({_NAMES})
     """
-    for row, trace_id, span_id, *rank in _fetch(connection, query, {key[1] for key in spans}):
+    ids = {key[0] for key in spans}, {key[1] for key in spans}
+    for row, trace_id, span_id, *rank in _fetch(connection, query, *ids):
         if (key := (trace_id, span_id)) in spans and spans[key][0] > tuple(rank):
             outranked.append(row)
         else:
@@ -166,8 +167,9 @@ def replace_rows(
     connection.execute(f"INSERT INTO internal.{table} FROM staged")
 
 
-def _fetch(connection: Connection, query: str, names: Collection[str]) -> list[Any]:
-    return connection.execute(query, [to_json(list(names))]).fetchall() if names else []
+def _fetch(connection: Connection, query: str, *names: Collection[str]) -> list[Any]:
+    lists = [to_json(list(each)) for each in names]
+    return connection.execute(query, lists).fetchall() if all(names) else []
 
 
 def _insert(connection: Connection, table: str, texts: list[str]) -> None:

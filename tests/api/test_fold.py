@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 from reflight_otel import open_store
+from reflight_otel.analysis.runs import run_of
 from reflight_otel.api import fold_worker, folding, reports
 from reflight_otel.api.fold import fold, fold_in_child
 from reflight_otel.api.fold_reader import Backlog
@@ -260,6 +261,14 @@ def test_an_exception_that_steers_a_framework_is_no_error(layout):
     write_run(layout, run.recording())
     (step,) = open_store().run("last").steps
     assert (step.is_error, step.error, step.result) == (False, None, "ValueError: pause")
+
+
+def test_a_run_whose_content_was_withheld_says_why_it_cannot_be_replayed(layout):
+    run = RunBuilder()
+    run.llm(attributes={attr.WITHHELD: "it was too large"})
+    recording = write_run(layout, run.recording(), local=False)
+    reason = open_store().run("last").no_replay_reason
+    assert reason == run_of(recording).no_replay_reason == "it has no content: it was too large"
 
 
 def test_a_final_text_that_was_set_wins(layout):

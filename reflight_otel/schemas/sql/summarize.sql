@@ -1,17 +1,22 @@
 -- Brings the steps and summaries of the runs in `touched` up to date. `live` has the writers that live.
+
+-- Ids are random and times are not, so a bound on time lets a scan pass over most of a large store.
+SET VARIABLE since_ns = (SELECT min(start_ns) FROM internal.spans WHERE run_id IN (FROM touched));
+
 CREATE OR REPLACE TEMP TABLE scope AS
 SELECT
     rowid AS row, run_id, trace_id, span_id, start_ns, end_ns, writer, is_local, kind, part, seq,
     step, http_status, input_tokens, output_tokens, cost_usd, chunk_table, ranges,
     sealed_calls, sealed_parts, status, problem,
     CASE WHEN is_uncaught THEN coalesce(call, '') END AS uncaught,
+    CASE WHEN NOT is_local THEN nullif(attributes ->> 'reflight.withheld', '') END AS withheld,
     kind NOT IN ('run', 'part') AS is_call,
     CASE WHEN kind = 'run' THEN attributes END AS attributes,
     CASE WHEN kind = 'run' OR (kind = 'llm' AND result <> '') THEN result END AS result,
     -- A refused request, or one that got no answer, has no usage to be unknown.
     kind = 'llm' AND (end_ns IS NULL OR http_status < 400 OR input_tokens IS NOT NULL) AS is_billed
 FROM internal.spans
-WHERE run_id IN (FROM touched);
+WHERE start_ns >= getvariable('since_ns') AND run_id IN (FROM touched);
 
 -- The same order as Recording.calls.
 UPDATE internal.spans s SET step = n.position
@@ -63,6 +68,7 @@ WITH roots AS (
         sum(cost_usd) AS known_cost_usd,
         arg_max(result, start_ns) FILTER (kind = 'llm') AS last_text,
         list_sort(list(DISTINCT uncaught) FILTER (uncaught IS NOT NULL)) AS uncaught,
+        arg_min(withheld, start_ns) AS withheld,
         bool_and(is_local) AS is_local,
         list(DISTINCT writer) AS writers,
         bool_or(writer IN (FROM live)) AS is_live
@@ -88,6 +94,7 @@ SELECT
     TRY_CAST(r.attributes ->> 'reflight.run.exit_status' AS BIGINT) AS exit_status,
     coalesce(
         nullif(r.attributes ->> 'reflight.run.no_replay', ''),
+        'it has no content: ' || t.withheld,
         'a replay would run these uncaught tools for real: ' || array_to_string(t.uncaught, ', ')
     ) AS no_replay_reason,
     r.attributes ->> 'reflight.run.source' AS source,
