@@ -18,6 +18,7 @@ from reflight_otel.api.replays import Replay
 from reflight_otel.api.sinks import sink_for
 from reflight_otel.api.warm import doubts, pool
 from reflight_otel.api.warm.python import Lost
+from reflight_otel.api.warm.shapes import HASH_SEED
 from reflight_otel.capture.identity import Identity
 from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.settings import Settings
@@ -30,7 +31,6 @@ from reflight_otel.schemas.errors import ReflightError, ReplayRefused
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Attributes, Recording
 
-_HASH_SEED = "PYTHONHASHSEED"
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _STOPPED_BY_THE_USER = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 
@@ -68,7 +68,7 @@ def record_command(
     for setting in settings.tools:
         named_tools.parse(setting)
     # With the seed that it had, a replay iterates over sets in the same order.
-    seed = program.environment.get(_HASH_SEED) or os.environ.get(_HASH_SEED, "")
+    seed = program.environment.get(HASH_SEED) or os.environ.get(HASH_SEED, "")
     seed = seed if seed.isdigit() else str(secrets.randbelow(2**32 - 1) + 1)
     described = {**recorders.root_attributes(settings, command), attr.RUN_HASH_SEED: int(seed)}
     described |= {**({attr.RUN_CWD: cwd} if cwd else {}), **(attributes or {})}
@@ -83,7 +83,7 @@ def record_command(
         **settings.to_environment(),
         **handover.Parent(run.identity, run.roster, layout, os.getpid()).to_environment(),
         "REFLIGHT_DIR": str(layout.root),
-        _HASH_SEED: seed,
+        HASH_SEED: seed,
         **program.environment,
     }
     finished = run_command(
@@ -220,7 +220,7 @@ def fork_command(
 
 def replay_environment(replay: Replay) -> dict[str, str]:
     seed = replay.recording.root.integer(attr.RUN_HASH_SEED) if replay.recording.root else None
-    seeded = {_HASH_SEED: str(seed)} if seed is not None and 0 <= seed < 2**32 else {}
+    seeded = {HASH_SEED: str(seed)} if seed is not None and 0 <= seed < 2**32 else {}
     return {handover.REPLAY: str(replay.folder), **seeded}
 
 

@@ -92,7 +92,7 @@ class Survey:
         self.plan, self.executor = plan, executor
         self._project = executor.share(Path.cwd())
 
-    def replay(self, run_ids: Sequence[str], on_outcome: Callable[[], None] = bool) -> Impact:
+    def replay(self, run_ids: Sequence[str], on_outcome: Callable[[], None]) -> Impact:
         """After Ctrl-C it returns what has finished."""
         outcomes: dict[str, Outcome] = {}
 

@@ -39,7 +39,7 @@ def sample_of(group: Group, size: int) -> list[str]:
 
 
 def try_live(
-    survey: Survey, run_ids: Sequence[str], on_trial: Callable[[], None] = bool
+    survey: Survey, run_ids: Sequence[str], on_trial: Callable[[], None]
 ) -> dict[str, Trial]:
     """Each fork is kept as a run. After Ctrl-C it returns what has finished."""
     forks: dict[str, Forked] = {}

@@ -39,7 +39,7 @@ def test_a_call_whose_worker_is_killed_is_made_again_and_counted_once(executor, 
 
 
 def test_a_call_that_always_kills_its_worker_is_an_error(executor):
-    with pytest.raises(ReflightError, match="died 3 times.*status 7"):
+    with pytest.raises(ReflightError, match=r"died 3 times.*status 7"):
         list(executor.map_unordered(os._exit, [7]))
 
 

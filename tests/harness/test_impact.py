@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from reflight_otel import checkpoint, open_store, recording
+from reflight_otel import open_store
 from reflight_otel.api.launch import record_command
 from reflight_otel.api.programs import Program
 from reflight_otel.capture.settings import Settings
@@ -53,14 +53,16 @@ def agent(project, monkeypatch):
 
 def test_runs_are_grouped_by_cause_and_a_sample_is_forked(project, server):
     *refunds, greeting = record(project, "refund 1", "refund 2", "refund 3", "hello")
-    with recording("by hand") as by_hand:
-        checkpoint("here", 1)
+    (folder := project.path / "gone").mkdir()
+    program = Program([str(BIN / "python"), "-c", ""], str(folder))
+    homeless = record_command(program, Settings(name="homeless"), Layout.find(), echo_to=None)
+    folder.rmdir()
     asked = len(server.requests)
     project.edit("agent.py", "helpful", "terse")
     said = impact(status=1)
     assert "the system prompt changed at model.py:" in said and ": 3 runs" in said
     assert said.count('"You are helpful." → "You are terse."') == 1
-    assert "not replayed: 1 run" in said and "--agent" in said and by_hand.run_id[:8] in said
+    assert "not replayed: 1 run" in said and "is gone" in said and homeless.run_id[:8] in said
     assert "5 runs: 1 matched, 3 diverged, 1 could not be replayed." in said
     assert len(server.requests) == asked
 

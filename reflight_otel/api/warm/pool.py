@@ -67,7 +67,7 @@ class Pythons:
     def take(self, shape: Shape) -> _Program | None:
         """Locked. None if it is of no use, or another thread has it."""
         with self._lock:
-            program = self._programs[shape] = self._programs.pop(shape, None) or _Program(shape)
+            program = self._programs[shape] = self._programs.pop(shape, _Program(shape))
             for old in [p for p in self._programs.values() if p.python][:-_MOST_PYTHONS]:
                 if not old.in_use.locked():
                     old.cool()

@@ -42,8 +42,8 @@ class Preloader:
             for model in lesson.models:
                 _build(model)
         for name in sys.modules.keys() - before:
-            file = file_of(sys.modules[name])
-            if name in lesson.own or (file and name != "__mp_main__" and is_user_code(file, name)):
+            path = file_of(sys.modules[name])
+            if name in lesson.own or (path and name != "__mp_main__" and is_user_code(path, name)):
                 raise Unfit(f"a library imports {name}, which is the project's own code")
             self.packages.add(name.partition(".")[0])
         if _thread._count():

@@ -60,7 +60,7 @@ class WarmPython:
             raise Lost("Python ended while it imported the libraries") from None
         if "unfit" in answer:
             raise Lost(answer["unfit"])
-        if select.select([self._process.stdout], [], [], 0)[0]:
+        if (printed := self._process.stdout) and select.select([printed], [], [], 0)[0]:
             raise Lost("a library prints when it is imported")
         self._read = {name for name in answer["read"] if not _OF_EACH_CASE.fullmatch(name)}
         self._packages, self._read_folder = set(answer["packages"]), answer["read_folder"]

@@ -93,7 +93,7 @@ def test_a_fork_sees_what_a_fresh_start_sees(lab, warm, head, monkeypatch):
             __file__,
             [frame.name for frame in traceback.extract_stack()], threading.active_count(),
             multiprocessing.process.ORIGINAL_DIR, gc.isenabled(), gc.get_freeze_count(),
-            repr(signal.getsignal(signal.SIGINT)), 
+            repr(signal.getsignal(signal.SIGINT)),
             sum(Path("/dev/fd", name).is_socket() for name in os.listdir("/dev/fd")),
             sorted(name for name in os.environ if name != "PYTEST_CURRENT_TEST"),
         ]))
