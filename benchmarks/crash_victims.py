@@ -1,0 +1,63 @@
+"""The processes that crashes.py kills: agents that record, and the fold. Each runs for ever."""
+
+import random
+import time
+from itertools import count
+
+import httpx2
+
+from reflight_otel import recording, tool
+from reflight_otel.api import folding
+from reflight_otel.api.fold import fold
+from reflight_otel.api.sinks import sink_for
+from reflight_otel.exporters import journal
+from reflight_otel.store.database import Held
+
+RUN_ENDED = "ended"
+
+
+@tool
+def echo(token):
+    return token
+
+
+def record(layout, url, said, number):
+    """Writes a line to `said` for each answer that it has seen, and each run that it has left."""
+    journal.SEGMENT_BYTES = 32 * 2**10  # So that kills also fall between segments.
+    sink_for(layout).exiting = True  # It starts no fold of its own, which would never be killed.
+    chance, tokens = random.Random(number), (f"call-{number}-{n}." for n in count())
+    with httpx2.Client(base_url=url, timeout=60) as client, open(said, "ab", buffering=0) as file:
+
+        def say(word):
+            file.write(f"{run.run_id} {word}\n".encode())
+
+        while True:
+            with recording(f"agent-{number}", directory=layout.root) as run:
+                messages = []
+                for _ in range(chance.randint(1, 8)):
+                    messages.append({"role": "user", "content": (token := next(tokens))})
+                    assert token in _ask(client, messages, stream=chance.random() < 0.3)
+                    say(token)
+                    say(echo(next(tokens)))
+                    messages.append({"role": "assistant", "content": "é" * chance.randrange(2000)})
+            say(RUN_ENDED)
+
+
+def _ask(client, messages, stream):
+    body = {"model": "gpt-4o-mini", "messages": messages, "stream": stream}
+    with client.stream("POST", "/v1/chat/completions", json=body) as response:
+        return "".join(response.iter_text())
+
+
+def fold_for_ever(layout, progress, number):
+    """Writes a dot to `progress` after each fold."""
+    folding.BATCH_BYTES = 256 * 2**10
+    if number % 4 == 3:
+        folding.WORKER_BYTES = folding.BATCH_BYTES
+    with open(progress, "ab", buffering=0) as file:
+        while True:
+            try:
+                fold(layout)
+                file.write(b".")
+            except Held:  # The kernel has yet to release a killed fold's lock.
+                time.sleep(0.01)
