@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from reflight_otel.api.sigterm import on_sigterm
+from reflight_otel.capture.lanes import thread_frames
 from reflight_otel.instrument.patching import patch
 
 _MOST_SWALLOWED = 100
@@ -54,7 +55,7 @@ def install() -> None:
 
 def watch_program() -> None:
     """Keep the program's outermost frame, which shows afterwards whether it ran to its end."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    frame = thread_frames().get(threading.main_thread().ident or 0)
     while frame and frame.f_back:
         frame = frame.f_back
     if frame and frame.f_globals.get("__name__") in ("__main__", "runpy"):

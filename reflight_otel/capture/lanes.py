@@ -1,11 +1,13 @@
 """Names for threads and tasks that are the same from one run of a program to the next."""
 
 import asyncio
+import gc
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -56,7 +58,7 @@ class Lane:
             while hasattr(getattr(step, "cr_await", None), "cr_code"):
                 step = step.cr_await
             return getattr(step, "cr_code", None) is asyncio.sleep.__code__
-        frame = sys._current_frames().get(self.thread)
+        frame = thread_frames().get(self.thread)
         return frame is not None and "sleep" in frame.f_code.co_names and not self.done()
 
     def spawn(self, kind: str) -> "Lane":
@@ -67,6 +69,17 @@ class Lane:
         self._started[kind] += 1
         # A task that starts its own successor would otherwise grow its path for ever.
         return Lane(f"{self.path}.{name}".lstrip(".")[-_LONGEST_PATH:], self.origin)
+
+
+def thread_frames() -> dict[int, FrameType]:
+    """Python 3.11 holds a lock here, and deadlocks if a collection runs a finalizer meanwhile."""
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        return sys._current_frames()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        gc.enable()
 
 
 def _never() -> bool:

@@ -13,7 +13,7 @@ import click
 
 from reflight_otel.api.notices import notify
 from reflight_otel.cli import render
-from reflight_otel.cli.run_options import F, _together
+from reflight_otel.cli.run_options import F, together
 from reflight_otel.harness.attempt_specs import first_spec
 from reflight_otel.harness.attempts import Attempt
 from reflight_otel.harness.batches import Batch, Stop, new_batch_id, run_batch
@@ -62,7 +62,7 @@ def _models(_context: click.Context, _option: click.Parameter, names: Sequence[s
 
 def batch_options(default_n: int = 10) -> Callable[[F], F]:
     count = click.IntRange(min=1)
-    return _together(
+    return together(
         click.option("-n", "n", type=count, default=default_n, metavar="N",
                      help=f"Attempts at each case. [default: {default_n}]"),
         click.option("-j", "--jobs", type=click.IntRange(min=0), metavar="J",

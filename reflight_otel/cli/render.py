@@ -1,22 +1,23 @@
 """Text, numbers and tables for a terminal. Recorded text is never obeyed as markup or escapes."""
 
 import json
-import math
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, is_dataclass
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any, Final, NamedTuple
 
 import click
 from rich.cells import cell_len, set_cell_size
 
-from reflight_otel.schemas.reports import Spend
-from reflight_otel.schemas.run import RunSummary
+from reflight_otel.api.wording import count_of as count_of
+from reflight_otel.api.wording import dollars as dollars
+from reflight_otel.api.wording import duration as duration
+from reflight_otel.api.wording import plain as plain
+from reflight_otel.api.wording import run_cost as run_cost
+from reflight_otel.api.wording import tokens as tokens
 from reflight_otel.schemas.terminal import printable
 
 COLOURS: Final = {
@@ -108,41 +109,8 @@ def print_table(
     echo("\n".join(_GAP.join(map(padded, range(len(line)), line)).rstrip() for line in lines))
 
 
-def duration(ms: float) -> str:
-    if ms < 999.5:
-        return f"{ms:.1f} ms" if ms < 9.95 else f"{ms:.0f} ms"
-    if ms < 59_950:
-        return f"{ms / 1000:.1f} s"
-    minutes, seconds = divmod(round(ms / 1000), 60)
-    return f"{minutes}m {seconds:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    if 0 < amount < 0.000001:
-        return "<$0.000001"
-    return f"${amount:,.{2 if amount >= 1 or amount == 0 else 4 if amount >= 0.001 else 6}f}"
-
-
-def run_cost(run: RunSummary | Spend) -> str:
-    if run.cost_usd is None and run.known_cost_usd:
-        return f"{dollars(run.known_cost_usd)} + unknown"
-    return dollars(run.cost_usd) if run.llm_calls else ""
-
-
-def tokens(given: int | None, made: int | None) -> str:
-    if given is None and made is None:
-        return "unknown"
-    return "→".join("?" if count is None else f"{count:,}" for count in (given, made))
-
-
 def local_time(moment: datetime) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def print_json(value: Any) -> None:
@@ -152,24 +120,3 @@ def print_json(value: Any) -> None:
 def to_json(value: Any, indent: int | None = None) -> str:
     """ASCII, so that it is safe in any terminal and locale."""
     return json.dumps(plain(value), indent=indent)
-
-
-def plain(value: Any) -> Any:
-    """As JSON can hold it without rounding. A number that it cannot hold becomes a string."""
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if isinstance(value, Decimal):
-        return float(value) if Decimal(repr(float(value))) == value else str(value)
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

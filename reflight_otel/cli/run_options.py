@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 COMMAND_FOLLOWS = {"allow_interspersed_args": False}
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(function: F) -> F:
         for option in reversed(options):
             function = option(function)
@@ -35,7 +35,7 @@ redact_option = _many(
     "--redact", "redact", "RULE", "Also mask `pii`, or what this regular expression matches."
 )
 
-recording_options = _together(
+recording_options = together(
     click.option("--name", help="The run's name. [default: the script's]"),
     click.option("--task", help="What the agent was asked to do."),
     _many("--tool", "tools", "[NAME=]MOD:FN", "Record this function as a tool."),
@@ -81,7 +81,7 @@ match_option = click.option(
 allow_tool_option = _many(
     "--allow-tool", "allow_tools", "NAME|all", "Run this uncaught tool for real."
 )
-allow_options = _together(
+allow_options = together(
     allow_tool_option,
     _many("--allow-network", "allow_network", "HOST|all", "Let the program reach this host."),
     _many("--allow-subprocess", "allow_subprocess", "NAME|all", "Let the program start this one."),

@@ -1,26 +1,19 @@
 """The options that narrow a report to some of the runs."""
 
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import click
 
-_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+from reflight_otel.api.wording import moment_in
 
 
 def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
     if text is None:
         return None
     try:
-        if age := re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+)", text.strip().lower()):
-            names = (name for unit, name in _UNITS.items() if age[2] in (unit, name, name[:-1]))
-            return datetime.now(UTC) - timedelta(**{next(names): float(age[1])})
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError, StopIteration):
-        raise click.BadParameter(
-            f"{text!r} is neither a date, such as 2026-07-15, nor an age, such as 7d "
-            f"(the units are {', '.join(_UNITS)})"
-        ) from None
+        return moment_in(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 since_option = click.option(

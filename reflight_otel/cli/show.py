@@ -5,6 +5,7 @@ import os
 import click
 
 from reflight_otel.api.store import load_step, open_store
+from reflight_otel.api.wording import failing_step
 from reflight_otel.cli import render
 from reflight_otel.cli.options import json_option, store_option
 from reflight_otel.cli.step_detail import print_step
@@ -55,7 +56,5 @@ def _suggest(run: Run, ref: str) -> None:
 
 
 def _worst_step(run: Run) -> int:
-    worst_first = sorted(run.findings, key=lambda finding: finding.severity != "fail")
-    found = [finding.step for finding in worst_first if finding.step is not None]
-    failed = [step.step for step in run.steps if step.is_error or step.duration_ms is None]
-    return (found or failed or [run.steps[-1].step])[0]
+    found = failing_step(run)
+    return run.steps[-1].step if found is None else found

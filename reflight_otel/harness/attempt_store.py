@@ -8,7 +8,7 @@ from reflight_otel.api.notices import notify
 from reflight_otel.exporters.journal import Journal
 from reflight_otel.harness.attempts import Attempt, Outcome
 from reflight_otel.harness.cases import Case
-from reflight_otel.harness.check import _findings as findings_of_checks
+from reflight_otel.harness.check import findings_of_checks
 from reflight_otel.schemas.errors import StoreError
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.run import Finding

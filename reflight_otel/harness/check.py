@@ -41,7 +41,7 @@ def check(case: Case, refs: Sequence[str], where: str | None, layout: Layout) ->
     for recording, stored in _chosen(refs, where, layout):
         subject = Subject(recording, None, Path(), layout)
         results = evaluate(assertions, subject)
-        findings = _findings(case, results, recording.run_id, source)
+        findings = findings_of_checks(case, results, recording.run_id, source)
         checks.append(
             RunCheck(
                 run_id=recording.run_id,
@@ -85,7 +85,7 @@ def _chosen(
         yield from ((recording, True) for recording in batch)
 
 
-def _findings(
+def findings_of_checks(
     case: Case, results: Sequence[Checked], run_id: str, source: str
 ) -> tuple[Finding, ...]:
     """Assertions that share a label are about one bug."""

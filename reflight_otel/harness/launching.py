@@ -23,7 +23,7 @@ PYTHON = re.compile(r"python3?")
 def command_of(
     case: Case, project: Path, has_file: Callable[[str], bool], python: str = sys.executable
 ) -> list[str]:
-    """`has_file` asks the workspace. A script that it lacks is taken from the project."""
+    """`has_file` asks the workspace. A script that it lacks is the project's, or beside the case."""
     if case.agent and case.agent != CLAUDE_CODE:
         return [python, *function_command(case.agent)[1:]]
     if not case.command:
@@ -35,7 +35,9 @@ def command_of(
     is_python = bool(PYTHON.fullmatch(words[0]))
     for position, word in enumerate(words):
         if word.endswith(".py") if is_python else position == 0 and os.sep in word:
-            if not has_file(word) and (script := home_of(case, project) / word).is_file():
+            homes = (home_of(case, project), case.path.absolute().parent)
+            script = next((home / word for home in homes if (home / word).is_file()), None)
+            if script and not has_file(word):
                 words[position] = str(script)
             break
     return [python, *words[1:]] if is_python else words

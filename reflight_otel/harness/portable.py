@@ -69,7 +69,8 @@ def portable_recording(
     verification = verify(recording, key)
     if verification.state == State.DAMAGED:
         # Sealing it again would vouch for the damage.
-        raise ReflightError(f"run {recording.run_id[:8]} is damaged: {verification.problem}")
+        said = "cannot be promoted" if verification.withheld else "is damaged"
+        raise ReflightError(f"run {recording.run_id[:8]} {said}: {verification.problem}")
     folders, root, notes = local_folders(recording, project), recording.root, []
     if verification.signature == "unchecked":
         notes.append(f"the copy has lost its signature; set {seal.KEY_VARIABLE} to keep it")

@@ -45,13 +45,13 @@ def pack(folder: Path) -> tuple[SharedFolder, bytes]:
                 continue
             if (size := size + path.stat().st_size) > _MOST_BYTES:
                 raise ReflightError(
-                    f"{folder} holds over {_MOST_BYTES >> 20} MB, too much to send to the cluster. "
+                    f"{folder} holds over {_MOST_BYTES >> 20} MB, too much to send. "
                     "Start from the project's own folder, and list its data in .gitignore."
                 )
             try:
                 archive.add(path, f"{folder.name}/{name}")
             except OSError as error:
-                raise ReflightError(f"cannot send {path} to the cluster: {error}") from None
+                raise ReflightError(f"cannot send {path}: {error}") from None
     data = packed.getvalue()
     return SharedFolder(folder, hashlib.sha256(data).hexdigest()[:16]), data
 

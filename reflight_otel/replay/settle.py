@@ -4,12 +4,12 @@ Releasing answers in order is not enough to repeat `as_completed`: the thread th
 may still be parsing it when the thread that got the second finishes.
 """
 
-import sys
 import threading
 import time
 from collections.abc import Collection
 
 from reflight_otel.capture.flow import Flow, running_loop
+from reflight_otel.capture.lanes import thread_frames
 
 _GLANCE = 0.001
 _MOST_TURNS = 200
@@ -43,7 +43,7 @@ async def _drain_loop(flow: Flow) -> None:
 
 def _positions(waiting: Collection[int]) -> dict[int, tuple[int, int]]:
     """Where each other thread stands, by its id in the operating system."""
-    frames = sys._current_frames()
+    frames = thread_frames()
     frames.pop(threading.get_ident(), None)
     return {
         thread.native_id or 0: (id(frame.f_code), frame.f_lasti)
