@@ -23,7 +23,7 @@ PYTHON = re.compile(r"python3?")
 def command_of(
     case: Case, project: Path, has_file: Callable[[str], bool], python: str = sys.executable
 ) -> list[str]:
-    """`has_file` asks the workspace. A script that it lacks is the project's, or beside the case."""
+    """`has_file` asks the workspace. A script it lacks is the project's, or beside the case."""
     if case.agent and case.agent != CLAUDE_CODE:
         return [python, *function_command(case.agent)[1:]]
     if not case.command:
