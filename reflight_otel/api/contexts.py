@@ -115,7 +115,7 @@ def record_block(settings: Settings, layout: Layout) -> Iterator[RunHandle]:
         identity,
         layout,
         settings,
-        lambda: recorders.root_attributes(settings, recorders.own_command()),
+        lambda: recorders.root_attributes(settings, recorders.own_command(for_block=True)),
     )
     with entered(scope := Scope(recorder, settings)), recorders.finishing(scope, recorder):
         yield RunHandle(identity.run_id, identity.trace_id, settings.task)

@@ -72,10 +72,12 @@ def program_name(command: Sequence[str]) -> str:
     return os.path.basename(program) or "agent"
 
 
-def own_command() -> list[str] | None:
+def own_command(*, for_block: bool = False) -> list[str] | None:
     """None in a notebook or at a prompt, where starting Python again would repeat nothing."""
     typed_in = hasattr(sys, "ps1") or "ipykernel" in sys.modules or len(sys.orig_argv) < 2
-    return None if typed_in else [sys.executable, *sys.orig_argv[1:]]
+    # Nor would starting a whole test suite or server repeat one block of it.
+    hosted = for_block and program_name(sys.orig_argv) in usercode.RUNNERS
+    return None if typed_in or hosted else [sys.executable, *sys.orig_argv[1:]]
 
 
 def new_recorder(

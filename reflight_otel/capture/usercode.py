@@ -15,7 +15,7 @@ _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}"
 _TYPED_IN = ("<string>", "<stdin>", "<ipython-input", "<python-input", "<console>")
 
 # These start the user's code without being it.
-_RUNNERS = frozenset(
+RUNNERS = frozenset(
     {"IPython", "ipykernel", "ipykernel_launcher", "streamlit", "reflight_otel"}
     | {"_pytest", "coverage", "debugpy", "pip", "pytest"}
     | {"django", "fastapi", "fastapi_cli", "flask", "gunicorn", "hypercorn", "uvicorn"}
@@ -106,7 +106,7 @@ def _launched_packages() -> frozenset[str]:
         names = [entry.module for entry in found]
     else:
         names = [script.rpartition(m)[2].split(os.sep)[0] for m in _INSTALLED if m in script]
-    return frozenset(name.split(".")[0] for name in names) - _RUNNERS
+    return frozenset(name.split(".")[0] for name in names) - RUNNERS
 
 
 def callers() -> Iterator[FrameType]:
