@@ -42,7 +42,7 @@ class Settings:
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
-        values = {}
+        values: dict[str, Any] = {}
         for field in fields(cls):
             variable = _variable(field.name)
             parse = _parse_rules if field.name == "redact" else _PARSERS.get(type(field.default))

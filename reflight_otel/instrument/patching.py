@@ -20,7 +20,7 @@ missing: list[str] = []
 _patched: set[tuple[int, str]] = set()
 
 
-class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[misc]
+class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     """wrapt's own wrappers refuse to be pickled or copied, and programs do both to functions."""
 
     def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
@@ -36,7 +36,7 @@ class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[misc]
         return find(*deepcopy(arguments, memo))
 
 
-class _Function(wrapt.FunctionWrapper):  # type: ignore[misc]
+class _Function(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __bound_function_wrapper__ = _Method
 
     def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
