@@ -58,7 +58,8 @@ class Guard:
         # Cookies ignore ports, and two servers on one machine have two tokens.
         port = host.rpartition(":")[2]
         cookie = f"reflight-{port if port.isascii() and port.isdigit() else ''}"
-        if request.method == "GET" and self._is_token(request.query_params.get("token")):
+        typed = request.query_params.get("token", "").replace(" ", "+")  # Base64 has pluses.
+        if request.method == "GET" and self._is_token(typed):
             rest = urlencode([p for p in request.query_params.multi_items() if p[0] != "token"])
             path = "/" + request.scope["path"].lstrip("/\\")
             response = RedirectResponse(f"{path}?{rest}" if rest else path, 303)

@@ -9,7 +9,7 @@ from reflight_otel.cli import serve
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.web.app import timeline_app
 
-HERE, TOKEN = "http://127.0.0.1:8724", "open-sesame"
+HERE, TOKEN = "http://127.0.0.1:8724", "open+sesame/=="
 
 
 def client(token=None, base=HERE):

@@ -9,10 +9,11 @@ const waterfall = (() => {
   const playhead = el("div", { className: "lane playhead", hidden: true }, el("span"), el("span", "track", el("i")));
   const drawn = new Map();
   let rows = [];
-  let length = 1;
+  let [origin, length] = [0, 1];
   let selected = null;
 
-  const percent = (ms) => `${(Math.min(Math.max(ms / length, 0), 1) * 100).toFixed(3)}%`;
+  const share = (ms) => Math.min(Math.max((ms - origin) / length, 0), 1);
+  const percent = (from, to) => `${((share(to) - share(from)) * 100).toFixed(3)}%`;
 
   /** The run, then each step directly under the tool call that made it. */
   function nested() {
@@ -33,8 +34,8 @@ const waterfall = (() => {
 
   function rowNode({ step, depth }, index) {
     const bar = el("i", step.duration_ms === null ? "unended" : "");
-    bar.style.left = percent(step.at_ms);
-    bar.style.width = percent(step.duration_ms ?? length - step.at_ms);
+    bar.style.left = percent(origin, step.at_ms);
+    bar.style.width = percent(step.at_ms, step.at_ms + (step.duration_ms ?? Infinity));
     const name = el("span", "name", depth > 0 && el("span", "faint", "└"), el("i", "dot"), el("b", {}, step.title),
       step.step !== null && tagNodes(step.step), el("span", { className: "gist", title: step.gist }, step.gist));
     name.style.paddingLeft = `${Math.min(Math.max(depth - 1, 0), 8) * 14}px`;
@@ -62,10 +63,10 @@ const waterfall = (() => {
     const unit = 10 ** Math.floor(Math.log10(length / 3));
     const every = [1, 2, 5, 10].map((n) => n * unit).find((n) => length / n <= 4);
     const ticks = [];
-    for (let ms = 0; ms < length * 0.85; ms += every) {
-      const [amount, name] = every >= 1000 ? [ms / 1000, "s"] : [ms, "ms"];
+    for (let ms = Math.ceil(origin / every) * every; share(ms) < 0.85 && ticks.length < 5; ms += every) {
+      const [amount, name] = origin + length >= 2000 ? [ms / 1000, "s"] : [ms, "ms"];
       ticks.push(el("span", {}, ms ? `${Number(amount.toPrecision(6)).toLocaleString("en")} ${name}` : "0"));
-      ticks.at(-1).style.left = percent(ms);
+      ticks.at(-1).style.left = percent(origin, ms);
     }
     fill($("#axis"), el("span", "label", "Step"), el("span", "track", ticks), el("span", "number", "Time"), el("span", "number", "Cost"));
   }
@@ -75,7 +76,11 @@ const waterfall = (() => {
   return {
     reset() {
       rows = nested();
-      length = run.steps.reduce((end, step) => Math.max(end, step.at_ms + step.duration_ms), Math.max(run.duration_ms, 1));
+      // The axis spans the calls, which a program's start-up would otherwise squeeze together.
+      const endOf = ({ at_ms, duration_ms }) => (duration_ms === null ? Math.max(at_ms, run.duration_ms) : at_ms + duration_ms);
+      origin = run.steps[0]?.at_ms ?? 0;
+      length = run.steps.reduce((most, step) => Math.max(most, endOf(step) - origin), 0);
+      if (length < 1) [origin, length] = [0, Math.max(run.duration_ms, origin + 1)]; // An import may have no times.
       drawn.clear();
       fill(sheet, playhead).style.height = `${rows.length * ROW}px`;
       drawAxis();
@@ -97,7 +102,7 @@ const waterfall = (() => {
     },
     markTime(ms) {
       playhead.hidden = ms === null;
-      playhead.querySelector("i").style.left = percent(ms);
+      playhead.querySelector("i").style.left = percent(origin, ms);
     },
   };
 })();

@@ -38,6 +38,12 @@ class Days(NamedTuple):
         return [(self.middle(day.isoformat()), f"{day:%b} {day.day}") for day in days]
 
 
+def level(dollars: float) -> str:
+    """A round amount on an axis, without the zeros that a cost would have."""
+    whole, _, cents = f"{dollars:,.10f}".rstrip("0").partition(".")
+    return f"${whole}.{cents:0<2}" if cents else f"${whole}"
+
+
 def round_up(value: float) -> float:
     """The top of an axis whose half is a round number too."""
     if value <= 0:

@@ -118,7 +118,7 @@ def _about(opened: Opened) -> list[tuple[str, str | None]]:
         ("Final text", run.final_text),
         ("Notes", "\n".join(run.notes)),
         ("Cannot be replayed", run.no_replay_reason),
-        ("Standard output", root and root.data(attr.STDOUT).decode(errors="replace")),
+        ("Standard output", root.data(attr.STDOUT).decode(errors="replace") if root else None),
         ("Command", shlex.join(map(str, command))),
         ("Run id", run.run_id),
         ("Trace id", run.trace_id),

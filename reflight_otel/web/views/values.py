@@ -21,6 +21,7 @@ from reflight_otel.schemas.messages import (
 
 _IMAGE_TYPE: Final = re.compile(r"image/[\w.+-]+", re.ASCII)
 _INLINE_IMAGE: Final = re.compile(r"data:image/[\w.+-]+;base64,[\w+/=\s-]+", re.ASCII)
+_LONGEST_LINE: Final = 60
 _TYPE_KEYS: Final = ("mimeType", "mime_type", "media_type")
 
 
@@ -32,10 +33,17 @@ def value_view(value: Any) -> dict[str, Any]:
     try:
         value = _without_images(value, images)
         is_text = isinstance(value, str)
-        text = value if is_text else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+        text = value if is_text else _laid_out(value)
     except RecursionError:
         text, is_text = "(nested too deeply to show; see the raw bytes)", True
     return {"text": text, "is_json": not is_text, "images": images}
+
+
+def _laid_out(value: Any) -> str:
+    line = json.dumps(value, ensure_ascii=False, default=str)
+    if len(line) <= _LONGEST_LINE:
+        return line
+    return json.dumps(value, indent=2, ensure_ascii=False, default=str)
 
 
 def _without_images(value: Any, images: list[str]) -> Any:
