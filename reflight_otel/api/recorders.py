@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from reflight_otel.api import exits, variables
 from reflight_otel.api.exits import Exit
@@ -55,6 +55,10 @@ def root_attributes(settings: Settings, command: Sequence[str] | None) -> dict[s
     shared = settings.shared_with_replay()
     if settings.redact:
         shared["redact"] = Redactor(settings.redact).description()
+    if limits := {
+        k: v for k, v in asdict(settings.governor).items() if v is not None and v is not False
+    }:
+        shared["governor"] = limits
     if shared:
         attributes[attr.RUN_SETTINGS] = json.dumps(shared)
     return attributes
