@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from starlette.convertors import IntegerConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,6 +15,7 @@ from reflight_otel.harness.promote import promote
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Span
 from reflight_otel.schemas.wire import to_wire
+from reflight_otel.store.reports import Scope
 from reflight_otel.web import parameters
 from reflight_otel.web.pages import to_json
 from reflight_otel.web.views.reliability import reliability
@@ -35,7 +37,13 @@ def call_at(layout: Layout, ref: str, step: int) -> Span:
     raise HTTPException(404, f"that run has no step {step}")
 
 
+def _scope(request: Request) -> Scope:
+    parameters.allow_only(request, parameters.SCOPE)
+    return parameters.scope(request)
+
+
 def _runs(request: Request) -> Response:
+    parameters.allow_only(request, parameters.SEARCH)
     found = browsing.list_runs(layout_of(request), parameters.search(request))
     return answer(found.runs, headers={"x-total-count": str(found.total)})
 
@@ -45,6 +53,7 @@ def _run(request: Request) -> Response:
 
 
 def _events(request: Request) -> Response:
+    parameters.allow_only(request, parameters.PAGING)
     offset = parameters.number(request, "offset", 0)
     limit = parameters.number(request, "limit", parameters.LARGEST)
     steps = browsing.open_run(layout_of(request), request.path_params["run"]).run.steps
@@ -82,23 +91,29 @@ def _diff(request: Request) -> Response:
 
 
 def _costs(request: Request) -> Response:
-    return answer(reports.costs(layout_of(request), **asdict(parameters.scope(request))))
+    return answer(reports.costs(layout_of(request), **asdict(_scope(request))))
 
 
 def _recurring(request: Request) -> Response:
-    return answer(reports.failures(layout_of(request), **asdict(parameters.scope(request))))
+    return answer(reports.failures(layout_of(request), **asdict(_scope(request))))
 
 
 def _reliability(request: Request) -> Response:
-    return answer(reliability(layout_of(request), parameters.scope(request)))
+    return answer(reliability(layout_of(request), _scope(request)))
 
+
+class _StepNumber(IntegerConvertor):
+    regex = "[0-9]{1,100}"  # int() raises on thousands of digits.
+
+
+register_url_convertor("step", _StepNumber())
 
 # A run's name may hold slashes, as a script's path does, so the longer routes come first.
 ROUTES = [
     Route("/api/runs", _runs),
     Route("/api/runs/{run:path}/promote", _promote, methods=["POST"]),
-    Route("/api/runs/{run:path}/events/{step:int}/{name}", _payload),
-    Route("/api/runs/{run:path}/events/{step:int}", _event),
+    Route("/api/runs/{run:path}/events/{step:step}/{name}", _payload),
+    Route("/api/runs/{run:path}/events/{step:step}", _event),
     Route("/api/runs/{run:path}/events", _events),
     Route("/api/runs/{run:path}", _run),
     Route("/api/diff", _diff),

@@ -12,6 +12,7 @@ from reflight_otel.api import reports, wording
 from reflight_otel.api.browsing import Opened
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.run import RunSummary
+from reflight_otel.schemas.terminal import printable
 from reflight_otel.store.reports import Scope
 from reflight_otel.web.links import Links
 from reflight_otel.web.views import changes, charts, outline
@@ -30,11 +31,17 @@ def to_json(value: Any) -> str:
     return json.dumps(wording.plain(value), separators=(",", ":"))
 
 
+def _shown(value: Any) -> Any:
+    """A browser too obeys some control characters. A subclass of str is the templates' own HTML."""
+    return printable(value) if type(value) is str else value
+
+
 @cache
 def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("reflight_otel.web"),
         autoescape=True,
+        finalize=_shown,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -15,6 +15,17 @@ from reflight_otel.store.reports import Scope
 LARGEST: Final = 2**31 - 1
 _LARGEST_PAGE: Final = 1000
 _MOST_WORDS: Final = 20
+PAGING: Final = ("offset", "limit")
+SCOPE: Final = ("since", "name")
+_FILTERS: Final = ("q", "verdict", "status", "label", "agent", "task", "model", "batch", "until")
+SEARCH: Final = (*_FILTERS, *SCOPE, "sort", "order", *PAGING)
+
+
+def allow_only(request: Request, names: Collection[str]) -> None:
+    """A filter that was passed over would make a wrong answer look right."""
+    for name in request.query_params:
+        if name not in (*names, "token"):
+            raise ReflightError(f"there is no parameter {name!r} here; use {', '.join(names)}")
 
 
 def text(request: Request, name: str) -> str | None:

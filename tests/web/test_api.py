@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -87,6 +88,9 @@ def test_events_are_paged_and_a_payload_is_its_exact_bytes(client, fleet):
         ("runs?sort=price", 400, "sort must be one of started"),
         ("runs?limit=-1", 400, "limit must be a whole number"),
         ("costs?since=yesterday", 400, "since: 'yesterday' is neither a date"),
+        ("runs?verdit=fail", 400, "no parameter 'verdit'"),
+        ("costs?until=7d", 400, "no parameter 'until' here; use since, name"),
+        pytest.param(f"runs/refund/events/{'9' * 5000}", 404, "no run", id="endless step"),
         ("diff?a=refund", 400, "'b' is missing"),
     ],
 )
@@ -177,3 +181,34 @@ def test_any_recording_can_be_shown(recording):
     for path in (f"/runs/{run}", f"/diff?a={run}&b=last", "/data/runs", "/costs", "/reliability"):
         assert client.get(path).status_code == 200
     assert len(client.get(f"/data/steps?run={run}").json()) == len(recording.calls)
+
+
+def outline_of(recording):
+    write_run(layout := Layout.find(), recording)
+    page = client_of(layout).get(f"/runs/{recording.run_id}").text
+    return json.loads(re.search('id="data">(.*)</script>', page)[1])
+
+
+@pytest.mark.parametrize(
+    ("about", "shown"), [({attr.RUN_SOURCE: "claude-code"}, "untimed"), ({}, "0.0 ms")]
+)
+def test_an_imported_step_without_times_is_not_shown_as_instant(about, shown):
+    run = RunBuilder()
+    run.llm(start_ns=run.start_ns, end_ns=run.start_ns)
+    run.llm()
+    steps = outline_of(run.recording(about))["steps"]
+    assert [step["duration"] for step in steps] == [shown, "50 ms"]
+
+
+def test_a_run_opens_on_the_call_that_it_died_in():
+    run = RunBuilder().converse(1)
+    run.tool("deploy", {"to": "eu"}, attributes={attr.OUTCOME: "cancelled"})
+    found = outline_of(run.recording({attr.RUN_STATUS: "error"}))
+    assert (found["opens_on"], found["steps"][1]["gist"]) == (1, '(cancelled) to="eu"')
+
+
+def test_an_agent_that_last_ran_long_ago_has_its_days_charted():
+    layout = Layout.find()
+    write_run(layout, refund_run(25, day=200))
+    write_run(layout, RunBuilder("retired").converse(1).recording())
+    assert client_of(layout).get("/reliability").text.count("1 of 1 passed") == 2

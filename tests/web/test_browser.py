@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from reflight_otel.cli.main import reflight
 from reflight_otel.exporters.journal import Journal
 from reflight_otel.schemas.layout import Layout
-from tests.support.spans import RunBuilder, started, write_calls
+from tests.support.spans import RunBuilder, started, write_calls, write_run
 from tests.web.browser import chromium, chromium_path, serving
 from tests.web.fleet import MARKUP, WORDS, png
 
@@ -93,6 +93,7 @@ def test_from_the_list_to_the_failing_step_its_diff_and_a_test(page, live, fleet
     page.locator("#first .side").last.click()
     page.get_by_role("button", name="Promote to test").click()
     expect(page.locator("#promoted")).to_contain_text("refund.yaml")
+    expect(page.locator("#promoted")).to_contain_text("red until the bug is fixed")
     case = yaml.safe_load((fleet.layout.root.parent / "agent_tests/refund.yaml").read_text())
     assert case["command"] == ["python", "agent.py"]
     assert {"type": "no_findings"} in case["assertions"]
@@ -203,6 +204,15 @@ def test_markup_stays_text_and_only_inline_images_show(page, home, fleet):
     expect(images.first).to_have_js_property("naturalWidth", 24)
     expect(page.locator("#turn-0")).to_contain_text("remote.png (not fetched)")
     assert not fleet.elsewhere.requests
+
+
+def test_control_characters_are_spelled_out_and_not_obeyed(page):
+    text, shown = "a\u202eb\x1bc", r"a\u202eb\x1bc"
+    write_run(layout := Layout.find(), RunBuilder(text).converse(1, lambda _: text).recording())
+    with serving(layout) as url:
+        page.goto(f"{url}/runs/last#step-0")
+        expect(page.locator("h1")).to_have_text(shown)
+        expect(page.locator("#inspector .answer .said")).to_have_text(shown)
 
 
 def test_an_empty_store_explains_itself_and_a_run_grows_as_it_is_recorded(page):

@@ -14,9 +14,19 @@ function el(tag, properties, ...children) {
   return fill(node, ...children);
 }
 
+// A browser hides these, or obeys them and writes what follows backwards.
+const CONTROL = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+
+function spelled(character) {
+  const hex = character.charCodeAt(0).toString(16);
+  return hex.length > 2 ? `\\u${hex}` : `\\x${hex.padStart(2, "0")}`;
+}
+
 function fill(node, ...children) {
   node.replaceChildren();
-  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  for (const child of children.flat(Infinity)) {
+    if (child) node.append(typeof child === "string" ? child.replace(CONTROL, spelled) : child);
+  }
   return node;
 }
 

@@ -58,6 +58,7 @@ async function promote() {
     const promoted = await reply.json();
     fill(notice, "Wrote ", el("code", {}, promoted.case), " and its recording. Run it with ",
       el("code", {}, "reflight test"), " or ", el("code", {}, "pytest"), ".",
+      promoted.failed && " The run failed, so this test is red until the bug is fixed.",
       promoted.notes.map((note) => el("span", "note", note))).className = "notice good";
   } catch (error) {
     fill(notice, `Not promoted: ${error.message}`).className = "notice bad";

@@ -41,7 +41,7 @@ const waterfall = (() => {
     name.style.paddingLeft = `${Math.min(Math.max(depth - 1, 0), 8) * 14}px`;
     const node = el("div", { className: `lane ${step.step === null ? "whole" : kindOf(step)}`, id: `row-${step.step}`, role: "option" },
       el("span", "label", el("span", "n", `${step.step ?? ""}`), name),
-      el("span", "track", bar), el("span", "number", step.duration), el("span", "number dim", step.cost));
+      el("span", "track", !step.is_untimed && bar), el("span", "number", step.duration), el("span", "number dim", step.cost));
     Object.assign(node, { ariaSetSize: rows.length, ariaPosInSet: index + 1, onclick: () => select(step.step) });
     node.style.top = `${index * ROW}px`;
     return node;

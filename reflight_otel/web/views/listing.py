@@ -7,7 +7,7 @@ from reflight_otel.api import wording
 from reflight_otel.api.browsing import Listing
 from reflight_otel.schemas.run import Finding, RunSummary
 from reflight_otel.web.links import Links
-from reflight_otel.web.views.outline import brief
+from reflight_otel.web.views.outline import brief, took
 
 
 def listing_view(listing: Listing, links: Links) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def _row(run: RunSummary, findings: Sequence[Finding], links: Links) -> dict[str
         "calls": f"{run.llm_calls + run.tool_calls:,}",
         "tokens": wording.tokens(run.input_tokens, run.output_tokens) if run.llm_calls else "",
         "cost": wording.run_cost(run),
-        "duration": wording.duration(run.duration_ms),
+        "duration": took(run, run.duration_ms),
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 from reflight_otel.api import wording
 from reflight_otel.api.browsing import Opened
 from reflight_otel.schemas import attributes as attr
-from reflight_otel.schemas.attributes import Kind, RunStatus
+from reflight_otel.schemas.attributes import Kind, Outcome, RunStatus
 from reflight_otel.schemas.run import Run, RunSummary, Step
 from reflight_otel.web.links import Links, file_key
 
@@ -22,6 +22,15 @@ def brief(text: str | None) -> str:
     return line if len(line) <= _BRIEF else line[:_BRIEF] + "…"
 
 
+def took(run: RunSummary, ms: float) -> str:
+    return "untimed" if _is_untimed(run, ms) else wording.duration(ms)
+
+
+def _is_untimed(run: RunSummary, ms: float | None) -> bool:
+    """An importer ends a span where it began if its source has no times."""
+    return bool(run.source) and ms == 0
+
+
 def title_of(step: Step) -> str:
     return brief(step.request_model or step.model or step.name)
 
@@ -30,6 +39,11 @@ def gist_of(step: Step) -> str:
     """One line on what the step was given or what came of it."""
     if step.is_error:
         return brief(step.error or step.result or f"HTTP {step.http_status}")
+    gist = _content_of(step)
+    return f"(cancelled) {gist}".strip() if step.outcome == Outcome.CANCELLED else gist
+
+
+def _content_of(step: Step) -> str:
     if step.requested_tools:
         return brief(f"calls {', '.join(step.requested_tools)}")
     if step.kind == Kind.HTTP:
@@ -49,7 +63,7 @@ def outline(opened: Opened, links: Links) -> dict[str, Any]:
         "status": run.status,
         "verdict": run.verdict,
         "duration_ms": run.duration_ms,
-        "duration": wording.duration(run.duration_ms),
+        "duration": took(run, run.duration_ms),
         "name": brief(run.name) or "run",
         "opens_on": _opening_step(run),
         "steps": [_step(run, step, spent.get(step.step)) for step in run.steps],
@@ -64,6 +78,8 @@ def _opening_step(run: Run) -> int | None:
     if run.verdict == "pass" or run.status == RunStatus.RUNNING or not run.steps:
         return None
     found = wording.failing_step(run)
+    if found is None and run.steps[-1].outcome == Outcome.CANCELLED:
+        return run.steps[-1].step  # The program died in it.
     return found if found in range(len(run.steps)) else None
 
 
@@ -82,7 +98,8 @@ def _step(run: RunSummary, step: Step, within: list[float | None] | None) -> dic
         "within": _parent(step),
         "at_ms": (step.started_at - run.started_at).total_seconds() * 1000,
         "duration_ms": step.duration_ms,
-        "duration": unended if step.duration_ms is None else wording.duration(step.duration_ms),
+        "duration": unended if step.duration_ms is None else took(run, step.duration_ms),
+        "is_untimed": _is_untimed(run, step.duration_ms),
         "is_error": step.is_error,
         "call_id": step.call_id,
         "tokens": wording.tokens(step.input_tokens, step.output_tokens) if is_billed else "",
