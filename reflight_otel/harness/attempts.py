@@ -12,6 +12,7 @@ from typing import Any
 from reflight_otel.analysis.runs import run_of
 from reflight_otel.capture.redaction.environment import is_secret_name, remember
 from reflight_otel.capture.redaction.redactor import Redactor
+from reflight_otel.harness import project_files
 from reflight_otel.harness.agents import claude_code, command
 from reflight_otel.harness.agents.base import AttemptSpec, Played
 from reflight_otel.harness.assertions.engine import Checked, evaluate, unexpected_ending
@@ -118,6 +119,8 @@ def _settled(spec: AttemptSpec) -> AttemptSpec:
 def _set_up(spec: AttemptSpec, sandbox: Sandbox) -> None:
     variables = spec.environment(sandbox.project)
     sandbox.environment |= {k: v for k, v in variables.items() if k != "PYTHONPATH"}
+    if not spec.case.needs_workspace:
+        project_files.fill(sandbox)
     for file in spec.case.setup_files:
         sandbox.write(file.path, file.content.encode())
     for line in spec.case.setup_commands:
@@ -153,6 +156,8 @@ def _judged(spec: AttemptSpec, sandbox: Sandbox, played: Played, layout: Layout)
         problem = f"the agent timed out after {spec.case.timeout_s:g} s"
     elif problem and not (played.divergence or subject.run.error) and played.stderr.strip():
         problem += ": " + played.stderr.strip().rpartition("\n")[2][-400:]
+    if problem and (remedy := project_files.remedy_for_missing(played.stderr + problem, sandbox)):
+        problem = f"{problem.rstrip('.')}. {remedy}"
     failed = problem is not None or not all(check.passed for check in checks)
     outcome = (
         Outcome.TIMED_OUT if played.timed_out else Outcome.FAILED if failed else Outcome.PASSED

@@ -35,14 +35,19 @@ class SharedFolder:
         return Path(copies, self.digest, self.path.name) if self.digest and copies else self.path
 
 
-def pack(folder: Path) -> tuple[SharedFolder, bytes]:
+def files_of(folder: Path) -> Iterator[str]:
     """The files as they are now, committed or not, without `.env` and those that git ignores."""
+    for name in _known_to_git(folder) or _walk(folder):
+        if os.path.isfile(path := folder / name) and not _SECRETS.fullmatch(path.name):
+            yield name
+
+
+def pack(folder: Path) -> tuple[SharedFolder, bytes]:
     packed, size = io.BytesIO(), 0
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1, dereference=True) as archive:
         archive.add(folder, folder.name, recursive=False)
-        for name in _known_to_git(folder) or _walk(folder):
-            if not (path := folder / name).is_file() or _SECRETS.fullmatch(path.name):
-                continue
+        for name in files_of(folder):
+            path = folder / name
             if (size := size + path.stat().st_size) > _MOST_BYTES:
                 raise ReflightError(
                     f"{folder} holds over {_MOST_BYTES >> 20} MB, too much to send. "

@@ -76,3 +76,23 @@ def test_live_tools_give_todays_result_without_any_network(project, recorded):
         ["pass", "pass", "fail"],
     )
     assert (done.run.steps[1].result, done.run.steps[2].within) == ("kept today", 1)
+
+
+def test_a_replay_without_setup_gets_a_copy_of_the_project_and_others_a_remedy(project, server):
+    write_agent(project, 'print(ask(open("text/prompt").read()))\nopen("text/prompt", "w")')
+    prompt = project.write("text/prompt", "hello")
+    project.record()
+    write_recording(load_recording("last", Layout.find())[0], project.path / "run.reflight.jsonl")
+    prompt.write_text("hello")
+    project.write(".env", "KEY=1")
+    case = "command: [python, agent.py]\nrecording: run.reflight.jsonl\n"
+    done = attempt(
+        project, case + "assertions: [{type: command_succeeds, command: test ! -e .env}]"
+    )
+    assert (done.outcome, done.problem, prompt.read_text()) == ("passed", None, "hello")
+
+    remedy = "cp -R {project}/text ."
+    assert f"`{remedy}`" in attempt(project, case + "mode: live-tools").problem
+    assert attempt(project, case + f"setup_commands: ['{remedy}']").passed
+    prompt.unlink()
+    assert "setup_commands" not in attempt(project, case).problem

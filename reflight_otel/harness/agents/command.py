@@ -67,7 +67,12 @@ def play(spec: AttemptSpec, sandbox: Sandbox) -> Played:
 
 def _request(spec: AttemptSpec, sandbox: Sandbox) -> launcher.Request:
     case, project = spec.case, sandbox.local_project
-    words = command_of(case, project, lambda name: sandbox.read(name) is not None, sandbox.python)
+
+    def is_set_up(name: str) -> bool:
+        """Not the project's copy of a script: the original has what git ignores beside it."""
+        return case.needs_workspace and sandbox.read(name) is not None
+
+    words = command_of(case, project, is_set_up, sandbox.python)
     settings = spec.settings.override(model_override=spec.model)
     environment = {**settings.to_environment(), **spec.environment(sandbox.project)}
     own_path = environment.pop("PYTHONPATH", "")

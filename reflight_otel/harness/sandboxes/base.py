@@ -1,6 +1,8 @@
 """What every sandbox can do."""
 
+import io
 import os
+import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ Output: TypeAlias = Callable[[bytes], None]
 RUN_MODULE: Final = ("-X", "utf8", "-P", "-m")
 """Python's flags for a module of ours, which passes on a case's text whatever the locale."""
 _MOST_OUTPUT: Final = 16_000
+_UNPACKING_S: Final = 60
 
 
 class SandboxError(ReflightError):
@@ -81,6 +84,16 @@ class Sandbox(ABC):
     def recorder_environment(self) -> dict[str, str]:
         """Make reflight-otel importable, and give the variables that this takes."""
         return {}
+
+    def copy_in(self, folder: Path, names: Sequence[str]) -> None:
+        """Files of this machine, into the workspace."""
+        packed, target = io.BytesIO(), f"{self.scratch}/workspace.tar"
+        with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+            for name in names:
+                archive.add(folder / name, name)
+        self.write(target, packed.getvalue())
+        if (done := self.execute(["tar", "-xf", target], _UNPACKING_S)).status != 0:
+            raise SandboxError(f"cannot copy the project into the workspace: tar {done}")
 
     def run(self, command: str) -> Completed:
         shell = ["/bin/sh", "-c", with_project(command, self.project)]

@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Final
 
 from reflight_otel.api import handover
@@ -82,6 +84,11 @@ class LocalSandbox(Sandbox):
     def write(self, path: str, data: bytes) -> None:
         self._ask("write", self.path_of(path), b64encode(data).decode())
         self._answer(f"cannot write {path}", {})
+
+    def copy_in(self, folder: Path, names: Sequence[str]) -> None:
+        for name in names:
+            (target := Path(self.workspace, name)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(folder / name, target)
 
     def halt(self) -> None:
         self._ask("halt")
