@@ -18,6 +18,7 @@ from reflight_otel.api.programs import Program
 from reflight_otel.api.warm.pool import warm_pythons
 from reflight_otel.capture.settings import Settings
 from reflight_otel.harness.causes import cause_of
+from reflight_otel.harness.impact_output import novelties
 from reflight_otel.harness.shared_folders import SharedFolder
 from reflight_otel.replay.options import Options
 from reflight_otel.replay.replayer import redactor_for
@@ -27,6 +28,7 @@ from reflight_otel.schemas.span import Recording
 
 _PYTHON = re.compile(r"python[\d.]*")
 _STDERR_KEPT = 300
+_GONE = "the run's folder is gone, as is that of every attempt of `run` and `gate`"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,8 +64,9 @@ class Forked:
 
 
 def not_replayed(run_id: str, error: ReflightError) -> Outcome:
-    """Without the run's id, so that runs with one reason are counted together."""
+    """Without the run's id or its folder, so that runs with one reason are counted together."""
     reason = str(error).replace(f"run {run_id} cannot be replayed: ", "")
+    reason = re.sub(r"(?s)the run's folder, .*, is gone", _GONE, reason)
     return Outcome(
         run_id=run_id, state="not_replayed", cause=reason.replace(f"run {run_id}", "the run")
     )
@@ -77,16 +80,10 @@ def replay_run(job: Job) -> Outcome:
     timed_out = Outcome(run_id=run_id, state="diverged", cause=cause)
     with tempfile.TemporaryFile() as errors:
         try:
-            replayed = replay_command(
-                job.recording,
-                _here(job),
-                job.options,
-                settings=job.settings,
-                echo_to=None,
-                should_end=is_late,
-                errors_to=errors.fileno(),
-            )
+            replayed = _replay(job, is_late, errors)
             _check_rules(job, replayed)
+            if other := _other_output(job, replayed, errors):
+                return other
         except ReflightError as error:
             if is_late():
                 return timed_out
@@ -108,6 +105,40 @@ def replay_run(job: Job) -> Outcome:
         site=stop.site,
         field=stop.field,
         excerpt=stop.change or (None if stop.reason in cause else stop.reason),
+    )
+
+
+def _replay(job: Job, is_late: Callable[[], bool], errors: IO[bytes]) -> Replayed:
+    return replay_command(
+        job.recording,
+        _here(job),
+        job.options,
+        settings=job.settings,
+        echo_to=None,
+        should_end=is_late,
+        errors_to=errors.fileno(),
+    )
+
+
+def _other_output(job: Job, replayed: Replayed, errors: IO[bytes]) -> Outcome | None:
+    """What a second replay does not say again varies by itself, and is no change in the code."""
+    if replayed.result.divergence or replayed.result.stopped_early:
+        return None
+    program, options = _here(job), job.options
+    program = replace(program, cwd=program.cwd or os.getcwd())
+    found = novelties(job.recording, replayed, program, job.settings)
+    if found and not (options.allow_tools or options.allow_network or options.allow_subprocess):
+        second = _replay(job, _deadline(job), errors)
+        if not second.result.divergence:
+            again = {new.steady for new in novelties(job.recording, second, program, job.settings)}
+            found = [new for new in found if new.steady in again]
+    if not found:
+        return None
+    return Outcome(
+        run_id=job.recording.run_id,
+        state="diverged",
+        cause=f"every call matched, but {found[0].where} changed",
+        excerpt=found[0].excerpt,
     )
 
 
@@ -142,7 +173,7 @@ def fork_run(job: Job) -> Forked:
 def _stay_warm() -> None:
     """For the life of the worker."""
     stack = ExitStack()
-    stack.enter_context(warm_pythons(stdout_matters=False))
+    stack.enter_context(warm_pythons())
     atexit.register(stack.close)
 
 

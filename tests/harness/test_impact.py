@@ -146,3 +146,50 @@ def test_what_differs_from_run_to_run_does_not_split_a_cause():
     ]
     causes = {cause_of(Divergence(reason=r, step=0), one_call("llm", {})) for r in reasons}
     assert causes == {f"{ended}. It raised KeyError"}
+
+
+TALKATIVE = """
+import os, time
+from reflight_otel import tool
+@tool
+def total():
+    print("looking up")
+    time.sleep(0.2)
+    return 49.99
+def answer(task):
+    return ask(task)
+if __name__ == "__main__":
+    start = time.perf_counter()
+    print("Total:", total())
+    print(f"done in {time.perf_counter() - start:.1f}s")
+    print("process", os.getpid())
+    print(answer(os.environ["REFLIGHT_TASK"]))
+"""
+
+
+def test_the_same_calls_with_another_output_are_a_group(project, server):
+    write_agent(project, TALKATIVE)
+    record(project, "hello")
+    assert "1 matched" in impact(status=0)
+    project.edit("agent.py", "total())", "total() * 100)")
+    said = impact(status=1)
+    assert "every call matched, but stdout changed: 1 run" in said and "Total: 4999.0" in said
+
+
+def test_another_final_text_is_a_group(project, server):
+    record(project, "hello")
+    assert "1 matched" in impact("--agent", "agent:answer", status=0)
+    project.edit("agent.py", "return ask(task)", "return ask(task) and 'WRONG'")
+    said = impact("--agent", "agent:answer", status=1)
+    assert "but the final text changed: 1 run" in said and '→ "WRONG"' in said
+
+
+def test_runs_whose_folders_are_gone_are_one_group(project, server):
+    record(project, "hello")
+    for name in ("one", "two"):
+        (folder := project.path / name).mkdir()
+        program = Program([str(BIN / "python"), "-c", ""], str(folder))
+        record_command(program, Settings(), Layout.find(), echo_to=None)
+        folder.rmdir()
+    (group,) = impact("--json", status=0)["not_replayed"]
+    assert len(group["run_ids"]) == 2 and "--agent" in group["reason"]
