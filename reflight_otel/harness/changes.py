@@ -17,6 +17,7 @@ LABELS: Final = "labels"
 _FOR_MARKS: Final = 0.64
 _FOR_COST: Final = 0.1
 _PASS_RATE_WEIGHT: Final = 3
+_STEADY: Final = 1.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,19 @@ def _cost(before: Sequence[float], now: Sequence[float], tolerance: Tolerance) -
     if not before or not now or fmean(now) <= fmean(before) * (1 + tolerance.cost_growth + 1e-9):
         return
     is_real = chance_of_growth(before, now) <= tolerance.false_alarms * _FOR_COST
+    is_real |= _chance_of_a_step(before, now) <= tolerance.false_alarms * (1 - _FOR_MARKS)
     text = f"the cost of a run grew from ${fmean(before):.4g} to ${fmean(now):.4g}"
     doubt = "" if is_real else ". N is too small to tell that from noise"
     yield Change(COST, is_real, text + doubt)
+
+
+def _chance_of_a_step(before: Sequence[float], now: Sequence[float]) -> float:
+    """How often, at most, an agent with two prices shows only one before and only the other now.
+
+    Few runs have too few deals to show any growth, however large. That neither batch varies is
+    evidence of its own.
+    """
+    if min(now) <= max(before) or any(max(side) > min(side) * _STEADY for side in (before, now)):
+        return 1
+    share = len(now) / (len(before) + len(now))
+    return share ** len(now) * (1 - share) ** len(before)

@@ -96,3 +96,18 @@ def test_cost_must_grow_beyond_both_the_tolerance_and_noise():
     assert alarms(before, costing(*[1.25] * 10)) == []
     assert alarms(before, costing(*[1.0] * 9, 9.0)) == []
     assert alarms(before, costing(*[9.0] * 9, None)) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "expected"),
+    [
+        ([1.0] * 4, [100.0] * 4, ["cost"]),
+        ([1.0, 1.01, 1.0], [2.0, 2.0, 2.02], ["cost"]),
+        ([1.0] * 2, [100.0] * 2, []),
+        ([1.0, 2.0, 1.0], [3.0, 5.0, 3.0], []),
+        ([1.0] * 4, [1.2] * 4, []),
+    ],
+)
+def test_a_steady_cost_that_steps_up_needs_few_runs(before, now, expected):
+    batches = ([Trial(passed=True, cost_usd=cost) for cost in side] for side in (before, now))
+    assert alarms(*batches) == expected
