@@ -26,7 +26,7 @@ from reflight_otel.harness import gate_files
 from reflight_otel.harness.baselines import Baseline, Baselines, read_baselines, write_baselines
 from reflight_otel.harness.cases import Mode, find_cases, load_case
 from reflight_otel.harness.changes import COST_GROWTH, FALSE_ALARMS, Tolerance
-from reflight_otel.harness.gate import Ruling, rule
+from reflight_otel.harness.gate import Ruling, left_out, rule
 from reflight_otel.harness.reports import report_of
 from reflight_otel.harness.trials import AXES
 from reflight_otel.schemas.errors import ReflightError
@@ -106,6 +106,8 @@ def command(
         before = None if known is None or update else known.get(key, missing)
         thresholds = replace(batch.case.thresholds, **overrides)
         rulings.append(rule(report_of(batch, options.k), thresholds, before, tolerance))
+    unrun = left_out(known or {}, [ruling.report for ruling in rulings])
+    rulings = [replace(ruling, notes=[*ruling.notes, *unrun]) for ruling in rulings]
     if as_json:
         render.print_json([ruling.document() for ruling in rulings])
     else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from reflight_otel.harness.baselines import Baseline
+from reflight_otel.harness.baselines import Baseline, Baselines
 from reflight_otel.harness.cases import Mode, Thresholds
 from reflight_otel.harness.changes import Tolerance, changes_between
 from reflight_otel.harness.reports import Report
@@ -12,6 +12,7 @@ from reflight_otel.harness.trials import AXES, marks_of, shown_share
 
 ENOUGH_RUNS: Final = 30
 """With this many a side, a drop from 0.95 to 0.60 is caught 9 times in 10."""
+_MOST_NAMED: Final = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,19 @@ def rule(
                 notes.append(change.text)
         notes += _blind_spots(report, baseline)
     return Ruling(report, breaches, notes)
+
+
+def left_out(baselines: Baselines, reports: Sequence[Report]) -> list[str]:
+    """A note on the baseline's cases that were not run, since nothing else would miss them."""
+    keys = baselines.keys() - {(report.name, report.model) for report in reports}
+    names = sorted(f"{name} ({model})" if model else name for name, model in keys)
+    if not names:
+        return []
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return [
+        f"in the baseline, but not run: {', '.join(names[:_MOST_NAMED])}{more}. "
+        "Delete the entry of a case that is gone for good"
+    ]
 
 
 def _below(report: Report, thresholds: Thresholds) -> Iterator[Breach]:

@@ -133,3 +133,10 @@ def test_names_and_recorded_text_stay_text_in_markdown_and_xml(gate, monkeypatch
     test = ElementTree.parse("out/j.xml").find(".//testcase")
     assert test.get("name") == name.replace("\x1b", "\\x1b")
     assert "]]><b>" in test.find("failure").text
+
+
+def test_a_case_of_the_baseline_that_is_not_run_gets_a_note(gate):
+    gate([GOOD], "--update", model="other")
+    assert "but not run" not in gate([GOOD], model="other")
+    assert "(other). Delete the entry" in gate([GOOD], "--markdown", "summary.md")
+    assert "in the baseline, but not run" in Path("summary.md").read_text()
