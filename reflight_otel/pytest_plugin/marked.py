@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import unittest
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -24,6 +25,10 @@ _OF_REPLAY: Final = (
     *("allow_tools", "allow_network", "allow_subprocess"),
 )
 _REMEDY: Final = "Record it with: pytest --reflight-record"
+_BYPASSED: Final = (
+    "the reflight marker had no effect, so any call was live: another plugin ran this test in "
+    "its own way. Use `with reflight_otel.replaying(path):` inside the test."
+)
 
 
 @contextmanager
@@ -36,12 +41,27 @@ def under_recording(item: pytest.Function, mark: pytest.Mark) -> Iterator[None]:
         problem = f"the reflight marker has no option {name!r}. {suggestion(name, known)}"
         pytest.fail(problem, pytrace=False)
     block = _record if item.config.getoption("reflight_record") else _replay
-    test = item.obj
-    item.obj = _within(lambda: block(item, path, options), test)
+    test, entered = item.obj, False
+
+    def enter() -> AbstractContextManager[None]:
+        nonlocal entered
+        entered = True
+        return block(item, path, options)
+
+    item.obj = _within(enter, test)
+    # pytest leaves an async method to unittest, which looks it up on the instance.
+    is_looked_up = isinstance(item.instance, unittest.TestCase)
+    if is_looked_up:
+        setattr(item.instance, item.name, item.obj)
     try:
         yield
     finally:
         item.obj = test
+        if is_looked_up:
+            vars(item.instance).pop(item.name, None)
+    # A skip, or a failure in unittest's setUp, is reported in place of this.
+    if not entered:
+        pytest.fail(_BYPASSED, pytrace=False)
 
 
 def _within(block: Callable[[], AbstractContextManager[None]], test: Any) -> Any:
@@ -58,13 +78,28 @@ def _within(block: Callable[[], AbstractContextManager[None]], test: Any) -> Any
     return awaited if inspect.iscoroutinefunction(test) else blocking
 
 
+class _Subtests:
+    """A subtest that fails raises nothing: it is only reported."""
+
+    failed = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.failed |= report.failed
+
+
 @contextmanager
 def _record(item: pytest.Item, path: Path, options: dict[str, Any]) -> Iterator[None]:
     """Only a test that passes replaces its recording."""
     layout = store_of(item.config)
     chosen = {name: options[name] for name in _OF_RECORDING if name in options}
-    with recording(item.name, agent="pytest", directory=layout.root, **chosen) as run:
-        yield
+    item.config.pluginmanager.register(subtests := _Subtests())
+    try:
+        with recording(item.name, agent="pytest", directory=layout.root, **chosen) as run:
+            yield
+    finally:
+        item.config.pluginmanager.unregister(subtests)
+    if subtests.failed:
+        return
     try:
         recorded, _ = load_recording(run.run_id, layout)
     except ReflightError as error:

@@ -138,3 +138,44 @@ def test_reflights_settings_work_and_a_client_factory_turns_on_live_runs(project
     assert "1 failed, 1 passed" in pytest_in(project, status=1) and len(server.requests) == 1
     assert "2 passed" in pytest_in(project, "-o", "reflight_client_factory=openai:OpenAI")
     assert len(server.requests) == 4
+
+
+UNITTEST = """
+    import unittest, pytest
+    from reflight_otel import tool
+
+    @tool
+    def book(day):
+        open("booked.txt", "w").close()
+
+    @pytest.mark.reflight
+    class TestAsync(unittest.IsolatedAsyncioTestCase):
+        async def test_books(self):
+            book("Wednesday")
+
+        @unittest.skip("not today")
+        async def test_skipped(self): ...
+
+    @pytest.mark.reflight
+    class TestOthers(unittest.TestCase):
+        def test_subtest(self):
+            with self.subTest():
+                assert book("Monday")
+
+    @pytest.mark.reflight
+    class TestBypassed(unittest.TestCase):
+        def run(self, result): ...
+        def test_bypassed(self): ...
+"""
+
+
+def test_the_marker_covers_unittest_and_keeps_no_recording_of_a_failed_subtest(project):
+    project.write("test_unit.py", UNITTEST)
+    output = pytest_in(project, "--reflight-record", status=1)
+    assert "the reflight marker had no effect" in output and "1 skipped" in output
+    (kept,) = project.path.rglob("*.reflight.jsonl")
+    assert "test_books" in kept.name
+    (project.path / "booked.txt").unlink()
+    project.edit("test_unit.py", "Wednesday", "Sunday")
+    assert '"Wednesday" → "Sunday"' in pytest_in(project, "-k", "test_books", status=1)
+    assert not (project.path / "booked.txt").exists()
