@@ -16,7 +16,7 @@ from reflight_otel.cli.run_options import (
     redact_option,
     volatile_option,
 )
-from reflight_otel.harness.promote import promote
+from reflight_otel.harness.promote import UNCAUGHT, promote
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
 
@@ -68,6 +68,6 @@ def command(
         render.print_json(promoted)
         return
     render.echo("\n".join(map(render.one_line, map(str, (promoted.case, promoted.recording)))))
-    if promoted.failed:
+    if promoted.failed and not any(note.startswith(UNCAUGHT) for note in promoted.notes):
         notify("the run failed, so this test is red until the bug is fixed")
     render.suggest(("test", str(promoted.case)))

@@ -14,8 +14,15 @@ from reflight_otel.api.launch import record_command, replay_command
 from reflight_otel.harness.assertions.engine import Checked, evaluate, unexpected_ending
 from reflight_otel.harness.assertions.subject import Subject
 from reflight_otel.harness.cases import Case
-from reflight_otel.harness.launching import home_of, options_of, program_of, settings_of
+from reflight_otel.harness.launching import (
+    home_of,
+    options_of,
+    program_of,
+    settings_of,
+    variables_of,
+)
 from reflight_otel.harness.observed import as_replayed
+from reflight_otel.harness.pins import tools_print
 from reflight_otel.harness.world import LocalWorld
 from reflight_otel.replay.replayer import redactor_for
 from reflight_otel.replay.result import Result
@@ -149,7 +156,8 @@ class Bench:
     def attempt(self, case: Case, recording: Recording | None, number: int = 0) -> Attempt:
         """Live, if there is no recording."""
         with self._folder(case) as folder:
-            world = LocalWorld(folder, self.project, case.timeout_s)
+            variables = {**variables_of(case, self.project), "REFLIGHT_ATTEMPT": str(number)}
+            world = LocalWorld(folder, self.project, case.timeout_s, variables)
             for command in case.setup_commands:
                 if (completed := world.run(command)).status != 0:
                     raise ReflightError(f"{case.path}: the setup command `{command}` {completed}")
@@ -162,7 +170,8 @@ class Bench:
                 return Attempt(problem=f"the agent was stopped after {case.timeout_s:g} s")
             if played.divergence:
                 return Attempt(problem=played.divergence, diverged=True)
-            subject = Subject(played.run, world, self.project, self.layout)
+            printed = recording is None and tools_print(case, self.project)
+            subject = Subject(played.run, world, self.project, self.layout, printed)
             missed = tuple(c for c in evaluate(case.assertions, subject) if not c.passed)
             return Attempt(subject, unexpected_ending(case.assertions, subject), missed)
 

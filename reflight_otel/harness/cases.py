@@ -202,6 +202,8 @@ def is_case_file(path: Path, *, if_unreadable: bool = True) -> bool:
     except ReflightError:
         return if_unreadable
     signs = ("assertions", "recording", "source_run")
-    return any(get_close_matches(key, signs, cutoff=0.8) for key in keys) or bool(
-        keys & {"command", "agent", "prompt"} and keys & {"name", "id", "task"}
-    )
+    if any(get_close_matches(key, signs, cutoff=0.8) for key in keys):
+        return True
+    ours = keys & {*READERS, *FLIGHTREC_KEYS}
+    is_ours = len(ours) > 1 or keys <= {*READERS, *REMARKS}
+    return bool(keys & {"command", "agent", "prompt"}) and is_ours

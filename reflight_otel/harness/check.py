@@ -12,6 +12,7 @@ from reflight_otel.harness.assertions.engine import Checked, evaluate
 from reflight_otel.harness.assertions.subject import Subject
 from reflight_otel.harness.assertions.table import Assertion
 from reflight_otel.harness.cases import Case
+from reflight_otel.harness.pins import tools_print
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.run import JUDGE_AGENT, Finding
@@ -38,8 +39,9 @@ def check(case: Case, refs: Sequence[str], where: str | None, layout: Layout) ->
     if not assertions:
         raise ReflightError(f"{case.path} has no assertion that a stored run can settle")
     source, checks = f"check:{case.name}", []
+    printed = tools_print(case, Path())
     for recording, stored in _chosen(refs, where, layout):
-        subject = Subject(recording, None, Path(), layout)
+        subject = Subject(recording, None, Path(), layout, printed)
         results = evaluate(assertions, subject)
         findings = findings_of_checks(case, results, recording.run_id, source)
         checks.append(

@@ -52,20 +52,24 @@ def program_of(case: Case, project: Path, folder: Path, recording: Recording | N
     """To run on this machine, in `folder`."""
     command = command_of(case, project.absolute(), lambda name: os.path.exists(folder / name))
     environment = {"PATH": search_path(), "PWD": str(folder)}
-    if case.task is not None:
-        environment["REFLIGHT_TASK"] = case.task
-    elif recording:
+    if case.task is None and recording:
         agent = case.agent
         environment |= program_for(
             recording, () if agent else command, agent, local=False
         ).environment
-    environment |= {k: v.replace("{project}", str(project.absolute())) for k, v in case.env.items()}
+    environment |= variables_of(case, project)
     # The launcher's own entry must stay first, or the program would run unobserved.
     folders = [handover.launch_environment({})["PYTHONPATH"], environment.get("PYTHONPATH")]
     if folder != (home := home_of(case, project)):
         folders.append(str(home))
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     return Program(command, str(folder), environment)
+
+
+def variables_of(case: Case, project: Path) -> dict[str, str]:
+    """For the setup commands, the agent and the assertions' commands."""
+    task = {} if case.task is None else {"REFLIGHT_TASK": case.task}
+    return task | {k: v.replace("{project}", str(project.absolute())) for k, v in case.env.items()}
 
 
 def options_of(case: Case) -> Options:
@@ -80,7 +84,7 @@ def options_of(case: Case) -> Options:
 
 
 def settings_of(case: Case) -> Settings:
-    return Settings.from_environment().override(
+    return Settings.from_environment({**os.environ, **case.env}).override(
         name=case.name,
         task=case.task,
         tools=case.tools,

@@ -15,11 +15,12 @@ from reflight_otel.exporters.recording_file import write_recording
 from reflight_otel.harness.assertions.subject import Subject
 from reflight_otel.harness.assertions.table import Assertion
 from reflight_otel.harness.bench import Bench
+from reflight_otel.harness.carried import carried_settings
 from reflight_otel.harness.case_text import assertion_lines, comment, yaml_lines
 from reflight_otel.harness.case_yaml import read_text
 from reflight_otel.harness.cases import RECORDING_SUFFIX, Case, parse_case
 from reflight_otel.harness.launching import options_of
-from reflight_otel.harness.pins import TRIALS, choose_pins
+from reflight_otel.harness.pins import FAILED_HEADER, PASSED_HEADER, TRIALS, choose_pins
 from reflight_otel.harness.portable import local_folders, portable_command, portable_recording
 from reflight_otel.replay import preflight
 from reflight_otel.schemas import attributes as attr
@@ -29,14 +30,11 @@ from reflight_otel.schemas.run import RULE_SOURCE, Finding
 from reflight_otel.schemas.span import Recording
 
 _STAMP: Final = re.compile(r"# Promoted from run (\S+)\. Checksum (\w+),.*\n")
-_PASSED: Final = (
-    "The run passed, so its answer is pinned. After a change that you meant, "
-    "`reflight test --refresh` records it again and takes the pinned values anew."
-)
-_FAILED: Final = (
-    "The run failed, so this test is red until the bug is fixed. A fix that changes a request "
-    "makes the replay diverge: `reflight test --refresh` then runs the agent live, and keeps "
-    "the new recording if every assertion holds."
+UNCAUGHT: Final = "nothing in the case catches"
+_OF_AN_ATTEMPT: Final = (
+    "the run was an attempt at another case, whose setup_files, setup_commands, env and "
+    "assertions are not carried over: copy those that it needs. Assertions on files also need "
+    "`mode: live-tools`"
 )
 _MORE: Final = """\
   # Say what should happen, for example:
@@ -75,7 +73,8 @@ def promote(
     path = _free_path(Path(tests_dir), name, source.run.name, recording.run_id)
     program, notes = _program(recording, command, local, project)
     keys = {"name": path.stem, "task": source.run.task, **program}
-    keys |= {"recording": path.stem + RECORDING_SUFFIX, **(settings or {})}
+    keys |= {"recording": path.stem + RECORDING_SUFFIX}
+    keys |= carried_settings(recording, project, settings or {})
     head = yaml_lines({key: value for key, value in keys.items() if value})
     case = parse_case(head, path)
     preflight.check(recording, options_of(case))
@@ -88,11 +87,19 @@ def promote(
     else:
         bench = Bench.at(project, Layout.find()) if trials and program else None
         added, more = _pins(case, source, copy, bench, project, same_program=not command)
+    to_do = [*more] if failed else []
+    if _is_attempt(recording):
+        notes.append(_OF_AN_ATTEMPT)
+        to_do.append(_OF_AN_ATTEMPT)
+    header = FAILED_HEADER if failed else PASSED_HEADER
+    if failed and len(more) == len(bugs) and source.run.status == "completed":
+        header = comment("The run failed, but this test passes until it has an assertion on that.")
     always = [Assertion(type="status", arguments={"equals": "completed"})]
     body = "".join(
         (
-            comment(_FAILED if failed else _PASSED),
+            header,
             *(comment(f"Found: {bug.fingerprint}") for bug in bugs),
+            *(comment(f"To do: {note}.") for note in to_do),
             head,
             "assertions:\n",
             assertion_lines([*always, Assertion(type="no_findings"), *added]),
@@ -137,9 +144,22 @@ def _free_path(folder: Path, chosen: str | None, run_name: str | None, run_id: s
     )
 
 
+def _is_attempt(recording: Recording) -> bool:
+    return recording.root is not None and attr.RUN_ATTEMPT in recording.root.attributes
+
+
+def _without_workspace(recording: Recording) -> Recording:
+    """An attempt's folder is thrown away, but its command names the project's own script."""
+    if not (_is_attempt(recording) and (root := recording.root)):
+        return recording
+    moved = replace(root, attributes={**root.attributes, attr.RUN_CWD: ""})
+    return Recording(recording.run_id, tuple(moved if s is root else s for s in recording.spans))
+
+
 def _program(
     recording: Recording, command: Sequence[str] | None, local: bool, project: Path
 ) -> tuple[dict[str, Any], list[str]]:
+    recording = _without_workspace(recording)
     try:
         program = program_for(recording, command or (), None, local=local)
     except ReplayRefused as refusal:
@@ -164,13 +184,20 @@ def _bans(source: Subject, judged: Sequence[Finding]) -> tuple[list[Assertion], 
         if finding.step is not None and (call := calls.get(finding.step)):
             given = {"arguments": call.arguments} if isinstance(call.arguments, dict) else {}
             kind, arguments = "tool_not_called", {"name": call.name, **given}
-        elif source.run.final_text:
+        elif source.run.final_text and _is_about_the_answer(finding):
             kind, arguments = "final_text_not_equals", {"value": source.run.final_text}
         else:
-            notes.append(f"nothing in the case catches {finding.label} yet: add an assertion")
+            notes.append(f"{UNCAUGHT} {finding.fingerprint} yet: add an assertion")
             continue
         bans.append(Assertion(type=kind, arguments=arguments, label=finding.label))
     return bans, notes
+
+
+def _is_about_the_answer(finding: Finding) -> bool:
+    """An assertion's message opens with its subject. A judge or a person does judge the answer."""
+    if not finding.source.startswith(("run:", "check:")):
+        return True
+    return any(part.startswith("the final text") for part in finding.detail.split("; "))
 
 
 def _pins(

@@ -9,7 +9,7 @@ from reflight_otel.harness.assertions.table import Assertion
 from reflight_otel.harness.bench import Bench
 from reflight_otel.harness.case_yaml import read_text
 from reflight_otel.harness.cases import Case
-from reflight_otel.harness.pins import TRIALS, choose_pins, repinned
+from reflight_otel.harness.pins import TRIALS, awaits_pins, choose_pins, repinned
 from reflight_otel.harness.portable import local_folders, portable_command, portable_recording
 from reflight_otel.schemas.difference import Difference
 from reflight_otel.schemas.span import Recording
@@ -24,21 +24,24 @@ def refresh(
         command = portable_command(case.command, bench.project)
         copy, notes = portable_recording(recording, bench.project, command)
     old = [assertion for assertion in case.assertions if assertion.pinned]
+    takes_pins = bool(old) or awaits_pins(case)
     runs: list[Subject] = []
-    for _ in range(TRIALS if old else 1):
+    for _ in range(TRIALS if takes_pins else 1):
         trial = bench.attempt(case, copy)
         if trial.subject is None or not trial.holds_but_for_pins:
             return [f"not refreshed, as its replay fails: {why}" for why in trial.failures], ()
         runs.append(trial.subject)
     folders = local_folders(recording, bench.project)
     pins, remarks = choose_pins([*runs, *[Subject(recording)] * is_new], folders)
-    text = repinned(read_text(case.path), case, pins) if old else None
+    text = repinned(read_text(case.path), case, pins) if old or (takes_pins and pins) else None
     if is_new and case.recording:
         write_recording(copy, case.recording)
         notes.append(f"wrote {case.recording.name}")
     if text is not None and (changes := _changes(old, pins)):
         write_file(case.path, [text.encode()])
         notes += [*changes, *remarks]
+    elif takes_pins and not old:
+        notes += remarks
     return (), notes
 
 

@@ -9,10 +9,12 @@ from typing import Final, Literal
 from reflight_otel.harness.bench import Attempt, Bench, Launcher
 from reflight_otel.harness.cases import CLAUDE_CODE, RECORDING_SUFFIX, Case, Mode
 from reflight_otel.harness.launching import recording_of
+from reflight_otel.harness.pins import awaits_pins
 from reflight_otel.harness.refresh import refresh
 from reflight_otel.schemas.errors import ReflightError
 
 LIVE_RUNS: Final = 3
+_UNPINNED: Final = "it passes now, but nothing checks its answer: `reflight test --refresh` pins it"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,7 +84,10 @@ def _replay(case: Case, bench: Bench, live: Live | None, result: CaseResult) -> 
         return _verify(case, bench, live, replace(result, mode="live"))
     recording = recording_of(case, bench.project)
     first = bench.attempt(case, recording)
-    if not (first.failures and live and recording):
+    is_unpinned = not first.failures and awaits_pins(case)
+    if is_unpinned and not (live and live.refresh):
+        return replace(result, notes=[*result.notes, _UNPINNED])
+    if not ((first.failures or is_unpinned) and live and recording):
         mode = "diverged" if first.diverged else result.mode
         return replace(result, mode=mode, failures=first.failures)
     if live.refresh and first.holds_but_for_pins:

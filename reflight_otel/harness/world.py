@@ -6,8 +6,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -44,6 +45,7 @@ class LocalWorld:
     folder: Path
     project: Path
     timeout_s: float = 600
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def read(self, path: str) -> bytes | None:
         file = self.folder / path
@@ -59,7 +61,7 @@ class LocalWorld:
                 with_project(command, str(self.project)),
                 shell=True,
                 cwd=self.folder,
-                env={**os.environ, "PATH": search_path()},
+                env={**os.environ, "PATH": search_path(), **self.environment},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

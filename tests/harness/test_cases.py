@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from reflight_otel import ReflightError, schemas
 from reflight_otel.harness import cases
+from reflight_otel.harness.assertions.outcome import RULE_LABELS
 from reflight_otel.harness.assertions.table import TYPE_ALIASES, TYPES, Assertion
 from reflight_otel.harness.case_text import assertion_lines, comment
 from reflight_otel.harness.cases import SetupFile, Thresholds, find_cases, load_case, parse_case
@@ -173,3 +174,20 @@ def test_the_schema_takes_valid_cases_and_refuses_mistakes():
     examples = [file.read_text() for file in find_cases([ROOT / "examples"])]
     assert all(map(is_valid, (FULL, FLIGHTREC, REFLIGHT, *examples)))
     assert not any(map(is_valid, list(MISTAKES)[:5]))
+
+
+def test_a_label_that_no_rule_gives_is_refused():
+    text = "assertions: [{type: no_findings, value: '%s'}]"
+    with pytest.raises(ReflightError, match="Did you mean 'wrong_tool_args'"):
+        parsed(text % "wrong_tool_arg")
+    rules = (ROOT / "docs" / "findings.md").read_text().splitlines()
+    labels = {row.split("`")[1] for row in rules if "` | fail |" in row or "` | warn |" in row}
+    assert labels == set(RULE_LABELS)
+    assert parsed(text % "loop:refund").assertions[0].arguments == {"value": "loop:refund"}
+
+
+def test_a_case_with_no_name_or_assertion_is_found(project):
+    wanted = [project.write("a.yaml", "command: [python, a.py]\ntimeout_s: 5")]
+    wanted.append(project.write("b.yaml", "agent: b:main"))
+    project.write("job.yaml", "command: build\nimage: alpine")
+    assert find_cases([project.path]) == wanted

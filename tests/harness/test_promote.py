@@ -8,9 +8,11 @@ from reflight_otel import Governor, ReflightError
 from reflight_otel.capture.verify import verify
 from reflight_otel.exporters.recording_file import read_recording
 from reflight_otel.harness.cases import load_case
+from reflight_otel.harness.runner import Live
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.span import Recording
-from tests.harness.scripted_cases import AGENT, promote_here, record, run
+from tests.harness.scripted_cases import AGENT, booking_model, promote_here, record, run
+from tests.support.agents import write_agent
 from tests.support.project import Project
 
 CHANGES = {
@@ -61,6 +63,20 @@ def test_a_crash_after_the_last_call_is_red_until_it_is_fixed(project, server):
 def test_a_killed_run_is_red(project, server):
     promote_here(project, record(project, server, governor=Governor(max_llm_calls=1)))
     assert "governor_kill" in run(project).failures[1]
+    refreshed = run(project, Live(runs=1, refresh=True))
+    assert refreshed.failures[0] == "0 of 1 live runs passed" and len(server.requests) == 2
+    project.edit("agent_tests/agent.yaml", "MAX_LLM_CALLS: '1'", "MAX_LLM_CALLS: 2")
+    assert run(project, Live(runs=1, refresh=True)).failures == ()
+
+
+def test_a_run_recorded_with_named_tools_can_be_refreshed(project, server):
+    project.write("impl.py", "def reserve(day): return 'ok'")
+    source = AGENT.replace("result = book(", "import impl\nresult = impl.reserve(")
+    settings = {"tools": ("book=impl:reserve",), "http": ("shop.example",)}
+    case = load_case(promote_here(project, record(project, server, source, **settings)).case)
+    assert {"tools": case.tools, "http": case.http} == settings
+    project.edit("agent.py", "Book Wednesday.", "Book it.")
+    assert run(project, Live(runs=1, refresh=True)).failures == ()
 
 
 def test_only_the_steady_lines_of_stdout_are_pinned(project, server):
@@ -122,3 +138,17 @@ def test_a_run_from_a_subfolder_starts_there(project, server):
     promoted = promote_here(project, record(inner, server))
     assert load_case(promoted.case).cwd == "service"
     assert run(project).passed
+
+
+def test_an_attempt_keeps_its_command_and_an_answer_that_was_not_at_fault(project, server):
+    server.respond = booking_model
+    write_agent(project, AGENT)
+    case = "command: [python, agent.py]\nassertions: [{type: file_exists, path: receipt.txt}]"
+    project.write("chore.yaml", case)
+    project.run("reflight", "run", "chore.yaml", "-n", "1", status=None)
+    said = project.run("reflight", "promote", "last").stderr
+    promoted = load_case(project.path / "agent_tests" / "chore.yaml")
+    assert promoted.command == ("python", "{project}/agent.py") and promoted.cwd is None
+    assert [assertion.type for assertion in promoted.assertions] == ["status", "no_findings"]
+    assert "not carried over" in said and "catches chore:file_exists" in said
+    assert "red until" not in said

@@ -1,7 +1,10 @@
 import pytest
 
 from reflight_otel import ReflightError
+from reflight_otel.harness.cases import load_case
+from reflight_otel.harness.check import check
 from reflight_otel.harness.runner import Live
+from reflight_otel.schemas.layout import Layout
 from tests.harness.scripted_cases import AGENT, promote_here, record, run, write_case
 from tests.support.server import chat
 
@@ -96,3 +99,47 @@ def test_the_command_reports_each_case_and_a_broken_one_hides_none(project, prom
     results = project.json("test", status=2)
     assert [result["state"] for result in results] == ["error", "passed", "skipped"]
     assert "a-typo.yaml:2: unknown key" in results[0]["failures"][0]
+
+
+def test_setup_and_assertion_commands_get_the_variables_of_the_case(project):
+    case = """command: ["true"]
+task: book
+env: {DAY: Monday}
+setup_commands: [test "$DAY" = Monday]
+assertions: [{type: command_succeeds, command: test "$REFLIGHT_TASK $DAY" = "book Monday"}]
+"""
+    project.write("agent_tests/agent.yaml", case)
+    assert run(project).failures == ()
+
+
+def test_no_call_is_no_pass_where_nothing_could_be_recorded(project):
+    claims = "assertions: [{type: tool_not_called, name: pay}, {type: max_cost_usd, value: 1}]"
+    project.write("agent_tests/agent.yaml", f"command: [sh, -c, echo hi]\n{claims}")
+    assert ["no call was recorded" in failure for failure in run(project).failures] == [True] * 2
+    project.write("agent_tests/agent.yaml", f"command: [python, -c, pass]\n{claims}")
+    assert run(project).failures == ()
+
+
+def test_what_a_tool_prints_does_not_break_a_pin_when_the_tool_really_runs(project, server):
+    promoted = promote_here(project, recording := record(project, server))
+    (checked,) = check(load_case(promoted.case), [recording.run_id], None, Layout(project.store))
+    assert checked.passed
+    project.edit("agent.py", "print(answer)", "print('more'); print(answer)")
+    assert "stdout differs" in run(project).failures[0]
+    project.edit("agent.py", "print('more'); ", "")
+    project.edit("agent.py", "Book Wednesday.", "Book it.")
+    assert run(project, Live(runs=1)).failures == ()
+    project.edit("agent.py", "print(answer)", "print('Sunday')")
+    assert "stdout differs" in run(project, Live(runs=1)).failures[1]
+
+
+@pytest.mark.parametrize("prompt", ["Book Wednesday.", "Book it."])
+def test_a_failed_run_gets_its_pins_from_the_first_refresh_after_the_fix(project, server, prompt):
+    promoted = promote_here(project, record(project, server, AGENT + "{}['x']\n"))
+    project.edit("agent.py", "{}['x']", "")
+    assert "nothing checks its answer" in run(project).notes[0]
+    project.edit("agent.py", "Book Wednesday.", prompt)
+    assert run(project, Live(runs=1, refresh=True)).failures == ()
+    assert "red until" not in promoted.case.read_text()
+    project.edit("agent.py", "print(answer)", "print('Sunday')")
+    assert "stdout differs" in run(project).failures[0]

@@ -1,9 +1,16 @@
 """Assertions on how a run ended."""
 
+from typing import Final
+
 from reflight_otel.harness.assertions.subject import CannotTell, Miss, Subject
 from reflight_otel.harness.typed_values import Bare, shown
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.difference import Difference
+
+RULE_LABELS: Final = (
+    *("crash", "governor_kill", "killed", "runaway", "loop", "wrong_tool_args", "undeclared_tool"),
+    *("tool_error_cascade", "tool_error", "truncated_answer", "cost_blowout", "unchecked"),
+)
 
 
 def status(subject: Subject, equals: str) -> Miss | None:
@@ -30,6 +37,7 @@ def no_findings(subject: Subject, value: str | None = None) -> Miss | None:
 
 
 def max_cost_usd(subject: Subject, value: float) -> Miss | None:
+    subject.require_recorder()
     run = subject.priced_run
     if (cost := run.known_cost_usd or 0) > value + 1e-12:
         return Miss(f"the run cost ${cost:.6g}, which is over ${value:g}")
@@ -64,6 +72,12 @@ def stdout_equals(subject: Subject, value: str) -> Miss | None:
 
 def stdout_contains(subject: Subject, value: str) -> Miss | None:
     return contains("stdout", _stdout(subject), value)
+
+
+def has_lines(subject: Subject, value: str) -> bool:
+    """In this order, with any others between them."""
+    printed = iter(_stdout(subject).splitlines())
+    return all(line in printed for line in value.splitlines())
 
 
 def _stdout(subject: Subject) -> str:

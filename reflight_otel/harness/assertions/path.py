@@ -31,6 +31,7 @@ def tool_called(
 def tool_not_called(
     subject: Subject, name: str, arguments: dict[str, Any] | None = None
 ) -> Miss | None:
+    subject.require_recorder()
     for call in subject.tool_calls:
         if call.name == name and not _wrong(subject, call, arguments):
             return Miss(f"{name} was called with {shown(call.arguments)}", call.step)
@@ -54,6 +55,7 @@ def _wrong(subject: Subject, call: Step, arguments: dict[str, Any] | None) -> di
 
 
 def tool_sequence(subject: Subject, names: Sequence[str]) -> Miss | None:
+    subject.require_recorder()
     called = [call.name for call in subject.tool_calls]
     reached = {0}
     for name in names:

@@ -1,5 +1,6 @@
 """What an assertion is given, and what it gives back."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,8 @@ class Subject:
     """Where the modules of `python` assertions are found."""
     layout: Layout | None = None
     """The store whose prices apply."""
+    tools_printed: bool = False
+    """Tools that print really ran, so stdout may have lines that the pinned replay lacked."""
 
     @cached_property
     def run(self) -> Run:
@@ -44,6 +47,19 @@ class Subject:
             for step, span in zip(self.run.steps, self.recording.calls, strict=True)
             if step.kind == Kind.TOOL and span.text(attr.TOOL_CAPTURE) != Capture.NOT_RUN
         )
+
+    def require_recorder(self) -> None:
+        """Before taking the absence of calls as a fact: only Python's calls are recorded."""
+        root = self.recording.root
+        if self.recording.calls or root is None or attr.RUN_HASH_SEED not in root.attributes:
+            return
+        program = os.path.basename(str(next(iter(root.json(attr.RUN_COMMAND, [])), "")))
+        left_a_trace = attr.RUN_PARTS in root.attributes or attr.FINAL_TEXT in root.payloads
+        if program and not (left_a_trace or program.startswith(("python", "pypy"))):
+            raise CannotTell(
+                f"no call was recorded, and nothing shows that {program} started a Python, "
+                "which is all that reflight records"
+            )
 
     @property
     def stdout(self) -> str | None:

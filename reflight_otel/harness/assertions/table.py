@@ -8,7 +8,8 @@ from typing import Any, Final, Literal, NamedTuple
 
 from reflight_otel.harness.assertions import custom, effects, outcome, path
 from reflight_otel.harness.assertions.subject import Miss
-from reflight_otel.harness.case_yaml import Field
+from reflight_otel.harness.case_yaml import Field, suggestion
+from reflight_otel.harness.typed_values import Bare
 
 Group = Literal["outcome", "path", "world", "custom"]
 Readers = Mapping[str, Callable[[Field], Any]]
@@ -28,6 +29,10 @@ class Assertion:
     @property
     def group(self) -> Group:
         return TYPES[self.type].group
+
+    @property
+    def pins_stdout(self) -> bool:
+        return self.pinned and self.type.startswith("stdout_")
 
 
 class Type(NamedTuple):
@@ -49,6 +54,14 @@ def _some_text(given: Field) -> str:
     return given.text()
 
 
+def _rule(given: Field) -> str:
+    """A label that no rule gives would never be found, so the assertion could not fail."""
+    label = (word := given.word()).partition(":")[0]
+    if label in outcome.RULE_LABELS or Bare(word).switch:
+        return word
+    raise given.error(f"no rule has the label {label!r}. {suggestion(label, outcome.RULE_LABELS)}")
+
+
 def _arguments(given: Field) -> dict[str, Any]:
     return {argument.name: argument.value() for _, argument in given.pairs()}
 
@@ -65,7 +78,7 @@ _TOOL: Final = ({"name": Field.word}, {"arguments": _arguments})
 
 TYPES: Final = {
     "status": Type("outcome", outcome.status, {"equals": Field.word}),
-    "no_findings": Type("outcome", outcome.no_findings, {}, {"value": Field.word}),
+    "no_findings": Type("outcome", outcome.no_findings, {}, {"value": _rule}),
     "final_text_equals": Type("outcome", outcome.final_text_equals, _TEXT),
     "final_text_not_equals": Type("outcome", outcome.final_text_not_equals, _TEXT),
     "final_text_contains": Type("outcome", outcome.final_text_contains, _PART),
