@@ -144,3 +144,16 @@ def test_scores_are_the_same_as_here_when_a_worker_is_killed(cluster, project, m
 def test_an_address_that_is_none_is_one_message():
     with pytest.raises(ReflightError, match="cannot reach a Dask scheduler"):
         executor_for(1, "nonsense://127.0.0.1:1").__enter__()
+
+
+def test_the_gate_replays_a_promoted_case_that_reads_a_project_file(cluster, project):
+    write_agent(project, "print(ask(open('prompt.txt').read()))")
+    project.write("prompt.txt", "hello")
+    project.record()
+    project.reflight("promote", "last")
+    gate = ("gate", "agent_tests", "-n", "2", "--json", "--scheduler", cluster.address)
+    (ruling,) = json.loads(project.reflight(*gate).stdout)
+    assert (ruling["verdict"], ruling["passes"]) == ("pass", 2)
+    project.write("prompt.txt", "goodbye")
+    (ruling,) = json.loads(project.reflight(*gate, status=1).stdout)
+    assert "pass_rate" in ruling["failing_axes"]

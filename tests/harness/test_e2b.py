@@ -109,3 +109,13 @@ def test_ctrl_c_kills_the_sandbox(project, service, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         attempt(project, "prompt: go", sandbox="e2b")
     assert service.killed == ["box1"]
+
+
+def test_a_replay_without_setup_gets_a_copy_of_the_project(project, server, service):
+    write_agent(project, "print(ask(open('text/prompt').read()))")
+    project.write("text/prompt", "hello")
+    project.record()
+    project.reflight("export", "last", "-o", "run.reflight.jsonl")
+    case = "command: [python, agent.py]\nrecording: run.reflight.jsonl"
+    done = attempt(project, case, sandbox="e2b")
+    assert (done.outcome, done.problem) == ("passed", None)
