@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,9 @@ settings.load_profile("seeded")
 
 # The suite starts hundreds of Pythons, and each would otherwise compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# A shell starts background jobs with Ctrl-C ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 QUIET_LIBRARIES = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -30,6 +34,7 @@ def isolated_environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("REFLIGHT_DIR", str(tmp_path / ".reflight"))
     monkeypatch.setenv("REFLIGHT_DEBUG", "1")
+    monkeypatch.setenv("COLUMNS", "120")
     for name, value in QUIET_LIBRARIES.items():
         monkeypatch.setenv(name, value)
     yield

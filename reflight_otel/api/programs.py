@@ -27,9 +27,17 @@ class Program:
 
 
 def program_for(
-    recording: Recording, command: Sequence[str], agent: str | None, *, local: bool
+    recording: Recording,
+    command: Sequence[str],
+    agent: str | None,
+    *,
+    local: bool,
+    attempt_here: bool = False,
 ) -> Program:
-    """The recorded command is run only if this store recorded it: a recording is untrusted."""
+    """The recorded command is run only if this store recorded it: a recording is untrusted.
+
+    `attempt_here` runs one of a batch's attempts in this folder, since its workspace is gone.
+    """
     if command and agent:
         raise ReflightError("give either --agent or a command, not both")
     root = recording.root
@@ -53,7 +61,7 @@ def program_for(
             f"the recorded command has a masked word, so it cannot be run as it is: {shown}. "
             + _REMEDY
         )
-    folder = root.text(attr.RUN_CWD)
+    folder = None if attempt_here and root.text(attr.RUN_BATCH) else root.text(attr.RUN_CWD)
     if folder and not os.path.isdir(folder):
         raise ReplayRefused(f"the run's folder, {folder}, is gone. {_REMEDY}")
     return Program(list(map(str, recorded)), folder, own | _as_variable(task))

@@ -53,7 +53,7 @@ def command(
     if that was to fail, and with 1 if it diverged.
     """
     recording, local = load_recording(ref, Layout.find())
-    program = program_for(recording, command, agent, local=local)
+    program = program_for(recording, command, agent, local=local, attempt_here=True)
     options = Options.from_environment().override(**given)
     pause_at = 0 if step else None
     while True:

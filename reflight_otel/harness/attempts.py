@@ -18,6 +18,7 @@ from reflight_otel.harness.agents.base import AttemptSpec, Played
 from reflight_otel.harness.assertions.engine import Checked, evaluate, unexpected_ending
 from reflight_otel.harness.assertions.subject import Subject
 from reflight_otel.harness.cases import CLAUDE_CODE
+from reflight_otel.harness.pins import tools_print
 from reflight_otel.harness.sandboxes.base import Sandbox, SandboxError
 from reflight_otel.harness.sandboxes.table import SANDBOXES
 from reflight_otel.providers.prices import load_prices
@@ -145,7 +146,11 @@ def _judged(spec: AttemptSpec, sandbox: Sandbox, played: Played, layout: Layout)
         other_runs=played.other_runs,
     )
     assertions = spec.case.assertions
-    subject = Subject(_as_if_paid(played.recording), sandbox, sandbox.local_project, layout)
+    project = sandbox.local_project
+    printed = spec.recording is None and tools_print(spec.case, project)
+    subject = Subject(
+        _as_if_paid(played.recording), sandbox, project, layout, tools_printed=printed
+    )
     try:
         checks = evaluate(assertions, subject)
     except ReflightError as error:
