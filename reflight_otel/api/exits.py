@@ -33,6 +33,8 @@ class _Process:
     outermost: FrameType | None = None
     asked_status: int | None = None
     exiting_pid = 0
+    afterwards: list[Callable[[], None]] | None = None
+    """A list while the handlers are running."""
 
 
 _handlers: list[Callable[[Exit], None]] = []
@@ -43,7 +45,7 @@ def on_exit(handler: Callable[[Exit], None]) -> None:
     if handler not in _handlers:
         _handlers.append(handler)
     install()
-    on_sigterm(lambda: _run_handlers(Exit(-signal.SIGTERM)))
+    on_sigterm(_before_sigterm)
 
 
 @cache
@@ -76,9 +78,25 @@ def _normal_exit() -> Exit:
 
 def _run_handlers(exit: Exit) -> None:
     if _Process.exiting_pid != os.getpid():
-        _Process.exiting_pid = os.getpid()
-        for handler in reversed(_handlers):
-            handler(exit)
+        _Process.afterwards, _Process.exiting_pid = [], os.getpid()
+        try:
+            for handler in reversed(_handlers):
+                handler(exit)
+        finally:
+            waiting, _Process.afterwards = _Process.afterwards, None
+            for action in waiting or ():
+                action()
+
+
+def _before_sigterm(die: Callable[[], None]) -> None:
+    """A pool terminates workers that are already leaving, and they must finish their sealing."""
+    if _Process.exiting_pid == os.getpid() and (waiting := _Process.afterwards) is not None:
+        waiting.append(die)
+        return
+    try:
+        _run_handlers(Exit(-signal.SIGTERM))
+    finally:
+        die()
 
 
 def _before_sys_exit(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:

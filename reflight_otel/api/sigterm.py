@@ -19,6 +19,9 @@ from typing import Any
 from reflight_otel.capture.serial import after_all_writes
 from reflight_otel.instrument.patching import patch
 
+Action = Callable[[Callable[[], None]], None]
+"""Is given what ends the process, and must call it."""
+
 _MAIN_THREADS_CHANCE_S = 0.5
 _get_handler, _set_handler = signal.getsignal, signal.signal
 
@@ -27,12 +30,12 @@ _masks = threading.local()
 
 
 class _State:
-    action: Callable[[], None] | None = None
+    action: Action | None = None
     pipe: tuple[int, int] | None = None
     handled = False
 
 
-def on_sigterm(action: Callable[[], None]) -> None:
+def on_sigterm(action: Action) -> None:
     """Only while the program leaves the signal at its default."""
     if _State.action is None:
         patch("signal", "getsignal", _hiding_ours)
@@ -93,11 +96,8 @@ def _backstop(descriptor: int) -> None:
 def _end() -> None:
     _State.handled = True
     ctypes.CDLL(None).signal(int(signal.SIGTERM), None)  # Python does this on the main thread only.
-    try:
-        if _State.action:
-            _State.action()
-    finally:
-        after_all_writes(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    if _State.action:
+        _State.action(lambda: after_all_writes(lambda: os.kill(os.getpid(), signal.SIGTERM)))
 
 
 def _hiding_ours(wrapped: Any, _module: Any, args: Any, kwargs: Any) -> Any:
