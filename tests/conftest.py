@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from reflight_otel.api import sinks
+from reflight_otel.api.warm import pool
 from tests.support.project import Project
 from tests.support.server import ModelServer
 
@@ -37,6 +38,8 @@ def isolated_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("COLUMNS", "120")
     for name, value in QUIET_LIBRARIES.items():
         monkeypatch.setenv(name, value)
+    # Once a case file of this suite has run, our plugin keeps Pythons warm for the whole session.
+    monkeypatch.setattr(pool._Active, "pythons", None)
     yield
     # Each test has a store of its own, and this process would go on to fold every one of them.
     while sinks._sinks:

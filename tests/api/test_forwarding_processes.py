@@ -55,8 +55,8 @@ print(loaded, len(sys._current_frames()))
 """
     project.write("agent.py", START + check)
     done = project.record()
-    # The second thread is the one that waits for SIGTERM.
-    assert done.stdout == "[] 2\n" and "span" not in done.stderr
+    # The second thread waits for SIGTERM, and may not have had its first turn yet.
+    assert done.stdout in ("[] 1\n", "[] 2\n") and "span" not in done.stderr
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])

@@ -102,7 +102,7 @@ def test_impact_is_the_same_as_here_and_forks_come_back(cluster, project):
     assert there == here
 
 
-def test_scores_are_the_same_as_here_when_a_worker_is_killed(cluster, project, model):
+def test_scores_are_the_same_as_here_when_a_worker_is_killed(cluster, project, model, monkeypatch):
     write_agent(project, "import os\nprint(ask(os.environ['REFLIGHT_ATTEMPT']))")
     project.write(
         "case.yaml",
@@ -127,7 +127,7 @@ def test_scores_are_the_same_as_here_when_a_worker_is_killed(cluster, project, m
         return worker.local_directory in request.json["user"]
 
     project.edit("model.py", '"messages": messages,', '"messages": messages, "user": __file__,')
-    model.respond = respond
+    monkeypatch.setattr(model, "respond", respond)
     (here,) = json.loads(project.reflight("run", "case.yaml", "-n6", "--json").stdout)
     asked.clear()
     victims.append(1)

@@ -31,8 +31,9 @@ SELECT
     coalesce(sum(calls), 0) AS llm_calls,
     CASE WHEN NOT bool_or(lacks_given) THEN sum(given) END AS input_tokens,
     CASE WHEN NOT bool_or(lacks_made) THEN sum(made) END AS output_tokens,
-    CASE WHEN sum(unpriced) = 0 THEN sum(paid) END AS cost_usd,
-    sum(paid) AS known_cost_usd,
+    -- Rounded, since the last bits of a sum depend on the order in which threads finish.
+    CASE WHEN sum(unpriced) = 0 THEN round(sum(paid), 12) END AS cost_usd,
+    round(sum(paid), 12) AS known_cost_usd,
     coalesce(sum(unpriced), 0) AS unpriced_calls
 FROM sums JOIN (SELECT run_id, task, agent FROM chosen) USING (run_id)
 GROUP BY GROUPING SETS ((), task, agent, model, day)
