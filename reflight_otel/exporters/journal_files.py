@@ -25,7 +25,7 @@ class Segment:
 
     def lines(self, offset: int) -> Iterator[bytes]:
         """From `offset`. A line without its end is held back while its writer may finish it."""
-        with self.path.open("rb") as file:
+        with self.path.open("rb", buffering=2**18) as file:
             file.seek(offset)
             while offset < self.size and (line := file.readline()):
                 if not line.endswith(b"\n") and not self.is_finished:
