@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+from reflight_otel.api.process_tree import kill_tree
 from reflight_otel.schemas.errors import ReflightError
 
 MOST_STDOUT = 8 * 2**20
@@ -43,13 +44,13 @@ class Launch:
 class Child(Protocol):
     """A `Popen`, or a fork of a warm Python."""
 
+    pid: int
+
     def poll(self) -> int | None: ...
 
     def wait(self, timeout: float) -> int | None: ...
 
     def send_signal(self, number: int, /) -> None: ...
-
-    def kill(self) -> None: ...
 
 
 Start: TypeAlias = Callable[[Launch, int], Child]
@@ -100,8 +101,14 @@ def run_launch(
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL_S)
             if should_end():
-                child.kill()
+                _kill(child)
     return Finished(status, stdout)
+
+
+def _kill(child: Child) -> None:
+    """With what it has started: under `uv run` or a shell, the agent is a grandchild."""
+    if child.poll() is None:
+        kill_tree(child.pid)
 
 
 def _start_afresh(launch: Launch, stdout: int, stderr: int) -> Child:
@@ -153,7 +160,7 @@ def _relay(
             if ended_at is None and child.poll() is not None:
                 ended_at = time.monotonic()
             if should_end():
-                child.kill()
+                _kill(child)
             readable = select.select([source], [], [], _POLL_S)[0]
             if readable:
                 if not (data := os.read(source, 1 << 16)):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reflight_otel.api.access import reading, reading_recording
+from reflight_otel.api.last_import import last_import
 from reflight_otel.api.rows import span_of
 from reflight_otel.exporters.events import FILE_NAME
 from reflight_otel.schemas.errors import RunNotFound
@@ -17,6 +18,9 @@ from reflight_otel.store.database import Connection
 
 def resolve(connection: Connection, ref: str, layout: Layout) -> str:
     """The id of a stored run."""
+    imported = last_import(layout) if ref == "last" else None
+    if imported and reads.is_latest(connection, imported.run_id, imported.at_ns):
+        return imported.run_id
     if run_id := reads.find_run(connection, ref):
         return run_id
     if ref.endswith(".jsonl") and not os.path.exists(ref):

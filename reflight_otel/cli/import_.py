@@ -3,6 +3,7 @@
 import click
 
 from reflight_otel.api.importing import import_spans
+from reflight_otel.api.last_import import note_import
 from reflight_otel.cli import render
 from reflight_otel.cli.imported import imported_json, print_imported
 from reflight_otel.cli.options import json_option, store_option
@@ -23,7 +24,8 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
     stream-json. If any file is broken, nothing is imported.
     """
     spans = read_paths(paths, render.hint)
-    imported = import_spans(spans, Layout.find())
+    imported = import_spans(spans, layout := Layout.find())
+    note_import(layout, [item.run for item in imported])
     if as_json:
         render.print_json(list(map(imported_json, imported)))
     elif imported:

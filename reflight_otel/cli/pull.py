@@ -3,6 +3,7 @@
 import click
 
 from reflight_otel.api.importing import import_spans
+from reflight_otel.api.last_import import note_import
 from reflight_otel.api.pulling import fetch_trace
 from reflight_otel.cli import render
 from reflight_otel.cli.imported import imported_json, print_imported
@@ -41,7 +42,8 @@ def command(
       reflight replay last -- python agent.py
     """
     spans = fetch_trace(trace_id, source, url=url, headers=headers, project=project)
-    imported = import_spans(spans, Layout.find())
+    imported = import_spans(spans, layout := Layout.find())
+    note_import(layout, [item.run for item in imported])
     if as_json:
         render.print_json(list(map(imported_json, imported)))
     elif imported:

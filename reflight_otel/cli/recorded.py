@@ -13,7 +13,8 @@ def calls(models: int, tools: int) -> str:
 def report_recorded(run_id: str, *, as_json: bool) -> None:
     """Trouble with the store is said, but does not replace the command's exit status."""
     try:
-        run = open_store().run(run_id)
+        run = (store := open_store()).run(run_id)
+        others = [] if run.steps or as_json else store.runs(since=run.started_at, limit=2)
     except ReflightError as error:
         notify(str(error))
         return
@@ -23,5 +24,9 @@ def report_recorded(run_id: str, *, as_json: bool) -> None:
     made = calls(run.llm_calls, run.tool_calls)
     cost = f", cost {render.run_cost(run)}" if run.llm_calls else ""
     notify(f"recorded {run.name} as {run_id[:8]} ({run.status}): {made}{cost}")
+    if any(other.run_id != run_id for other in others):
+        notify("a recording() block or a server's request is a run of its own, with its own calls")
+        render.hint(f"Next: {render.next_command('runs')}")
+        return
     render.hint(f"Next: {render.next_command('show', run_id[:8])}")
     render.hint(f"      {render.next_command('replay', run_id[:8])}")

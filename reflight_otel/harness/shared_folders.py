@@ -15,7 +15,7 @@ from pathlib import Path
 
 from reflight_otel.schemas.errors import ReflightError
 
-COPIES = "REFLIGHT_SHARED_COPIES"
+COPIES = "_REFLIGHT_SHARED_COPIES"
 """Tells a worker where its copies are."""
 
 _MOST_BYTES = 200 * 2**20

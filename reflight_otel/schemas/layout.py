@@ -23,6 +23,10 @@ class Layout:
     def journals(self) -> Path:
         return self.root / "journal"
 
+    @property
+    def last_import(self) -> Path:
+        return self.root / "last-import"
+
     def create(self) -> None:
         """Make the folder private to its owner, and ignored by git.
 

@@ -69,6 +69,16 @@ def find_run(connection: Connection, ref: str) -> str | None:
     return found[0] if found else None
 
 
+def is_latest(connection: Connection, run_id: str, since_ns: int) -> bool:
+    """Whether the run is stored, and no other agent's has started since."""
+    query = """
+        SELECT bool_or(run_id = $1)
+            AND NOT bool_or(start_ns > $2 AND run_id <> $1 AND agent IS DISTINCT FROM $3) AS holds
+        FROM internal.runs
+    """
+    return bool(rows(connection, query, [run_id, since_ns, JUDGE_AGENT])[0]["holds"])
+
+
 def any_running(connection: Connection) -> bool:
     return bool(rows(connection, "SELECT 1 FROM internal.runs WHERE status = 'running' LIMIT 1"))
 

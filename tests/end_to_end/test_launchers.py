@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from reflight_otel import open_store
 from tests.support.agents import write_agent
 from tests.support.server import chat
 
@@ -83,6 +84,29 @@ def test_a_process_without_calls_leaves_nothing_except_under_record(project, tmp
         {"status": "error", "exit_status": 3}
     ]
     assert list(temporary.iterdir()) == []
+
+
+def test_record_says_where_the_calls_of_blocks_went(project):
+    project.write("agent.py", "from reflight_otel import checkpoint, recording")
+    assert "reflight runs" not in project.record().stderr
+    project.edit("agent.py", "recording", "recording\nwith recording(): checkpoint('here', 1)")
+    said = project.record().stderr
+    assert "a run of its own" in said and "Next: reflight runs" in said
+
+
+def test_last_is_the_run_that_came_into_the_store_last(project):
+    project.write("agent.py", "from reflight_otel import checkpoint\ncheckpoint('here', 1)")
+    project.record("--name", "production", "--dir", "elsewhere")
+    project.reflight("export", "last", "--dir", "elsewhere", "-o", "old.reflight.jsonl")
+    project.record("--name", "local")
+    project.reflight("import", "old.reflight.jsonl")
+    assert open_store().run("last").name == "production"
+    project.record("--name", "later")
+    assert open_store().run("last").name == "later"
+    project.reflight("import", "old.reflight.jsonl")
+    project.reflight("rm", "last")
+    assert [run.name for run in open_store().runs()] == ["later", "local"]
+    assert open_store().run("last").name == "later"
 
 
 def test_a_replay_of_a_crash_matches_and_a_new_crash_does_not(server, project):

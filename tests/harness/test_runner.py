@@ -1,6 +1,10 @@
+import os
+import select
+
 import pytest
 
 from reflight_otel import ReflightError
+from reflight_otel.api.child import run_command
 from reflight_otel.harness.cases import load_case
 from reflight_otel.harness.check import check
 from reflight_otel.harness.runner import Live
@@ -50,6 +54,17 @@ def test_a_crash_or_a_hang_fails_a_case_that_asserts_nothing(project, promoted):
     write_case(project, "timeout_s: 0.5")
     project.edit("agent.py", "raise SystemExit(3)", "import time; time.sleep(60)")
     assert run(project).failures == ("the agent was stopped after 0.5 s",)
+
+
+def test_a_program_that_is_ended_takes_its_children_with_it(tmp_path):
+    ours, theirs = os.pipe()  # It ends when no process holds it.
+    os.set_inheritable(theirs, True)
+    script = ["sh", "-c", "sleep 90 & touch started; wait"]
+    started = (tmp_path / "started").exists
+    assert run_command(script, os.environ, cwd=tmp_path, should_end=started).status == -9
+    os.close(theirs)
+    assert select.select([ours], [], [], 30)[0]
+    os.close(ours)
 
 
 def test_one_lucky_live_run_is_not_a_pass(project, server, promoted):

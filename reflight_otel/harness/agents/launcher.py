@@ -14,11 +14,11 @@ from typing import Any, Final
 
 from reflight_otel.api import handover
 from reflight_otel.api.launch import hangs_after_stop, record_command, replay_environment
+from reflight_otel.api.process_tree import end_descendants
 from reflight_otel.api.programs import Program
 from reflight_otel.api.replays import Replay
 from reflight_otel.capture.settings import Settings
 from reflight_otel.exporters.recording_file import read_recording
-from reflight_otel.harness.sandboxes.process_tree import end_descendants
 from reflight_otel.instrument import telemetry
 from reflight_otel.replay.options import Options
 from reflight_otel.schemas.errors import ReflightError

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
-from reflight_otel.harness.sandboxes.process_tree import adopt_orphans, end_descendants
+from reflight_otel.api.process_tree import adopt_orphans, end_descendants
 
 _POLL_S: Final = 0.02
 _LAST_READS: Final = 64

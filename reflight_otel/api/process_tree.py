@@ -1,4 +1,4 @@
-"""Finds and ends everything that this process has started, directly or not."""
+"""Finds and ends everything that a process has started, directly or not."""
 
 import ctypes
 import os
@@ -41,12 +41,17 @@ def end_descendants(groups: Collection[int] = ()) -> None:
             _signal(found, signal.SIGKILL)
 
 
-def descendants(groups: Collection[int] = ()) -> set[int]:
+def kill_tree(pid: int) -> None:
+    _signal({pid, *descendants(of=pid)}, signal.SIGKILL)
+
+
+def descendants(groups: Collection[int] = (), *, of: int | None = None) -> set[int]:
+    root = of or os.getpid()
     living = list(_from_proc() if os.path.exists("/proc/self/stat") else _from_ps())
-    found = {os.getpid()} | {process.pid for process in living if process.group in groups}
+    found = {root} | {process.pid for process in living if process.group in groups}
     while more := {process.pid for process in living if process.parent in found} - found:
         found |= more
-    return found - {os.getpid()}
+    return found - {root}
 
 
 def _signal(pids: Collection[int], number: int) -> None:
