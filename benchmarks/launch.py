@@ -6,9 +6,8 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
 
-from benchmarks.figures import BIN, table
+from benchmarks.figures import BIN, spread, table
 
 _AGENT = """
 import openai
@@ -35,9 +34,9 @@ def launch(rounds: int) -> None:
     samples: dict[str, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "agent.py").write_text(_AGENT)
-        for _ in range(rounds):
+        for _ in range(3 * rounds):
             for name, command in commands.items():
                 started = time.perf_counter()
                 subprocess.run(command, cwd=folder, check=True, capture_output=True)
                 samples[name].append(time.perf_counter() - started)
-    table(["Launch", "Wall time"], ([name, f"{median(s):.2f} s"] for name, s in samples.items()))
+    table(["Launch", "Wall time"], ([name, spread(s, " s")] for name, s in samples.items()))

@@ -8,10 +8,10 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from benchmarks.conversation import TOOLS
-from benchmarks.figures import children_cpu, reflight, table
+from benchmarks.figures import children_cpu, reflight, spread, table
 
 OURS = "reflight-otel"
 _PEERS = [tool for tool in TOOLS if tool not in ("bare", "floor", OURS)]
@@ -37,68 +37,64 @@ def _size(folder: Path) -> int:
 
 
 def _our_round(folder: Path, url: str) -> dict[str, float]:
-    python = sys.executable
-    found = {
-        "bare": _converse(python, "bare", "record", folder)["cpu"],
-        "record": _converse(python, OURS, "record", folder)["cpu"],
-    }
+    """The machine's speed drifts, so each is compared with the bare runs on both sides of it."""
+
+    def cpu(tool: str, mode: str = "record", **env: str) -> float:
+        return _converse(sys.executable, tool, mode, folder, **env)["cpu"]
+
+    first, record, second = cpu("bare"), cpu(OURS), cpu("bare")
     before = children_cpu()
-    subprocess.run([python, "-m", "reflight_otel.api.fold_child", folder], check=True)
-    found["fold"], found["store"] = children_cpu() - before, _size(folder)
-    found["file"] = _export(folder)
-    found["replay"] = _converse(python, OURS, "replay", folder)["cpu"]
-    found["floor"] = _converse(python, "floor", "record", folder)["cpu"]
-    exported = _converse(
-        python,
-        OURS,
-        "record",
-        folder,
-        OTEL_EXPORTER_OTLP_ENDPOINT=url,
-        OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
-    )
-    return {**found, "otlp": exported["cpu"]}
+    subprocess.run([sys.executable, "-m", "reflight_otel.api.fold_child", folder], check=True)
+    found = {"fold": children_cpu() - before, "store": _size(folder), "file": _export(folder)}
+    replay, floor = cpu(OURS, "replay"), cpu("floor")
+    otlp = cpu(OURS, OTEL_EXPORTER_OTLP_ENDPOINT=url, OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf")
+    early, late = mean((first, second)), mean((second, cpu("bare")))
+    found |= {"bare": second, "record": record / early}
+    return found | {"replay": replay / late, "floor": floor / late, "otlp": otlp / late}
 
 
 def _peer_round(python: str, scratch: Path) -> dict[str, float]:
-    found = {"peers bare": _converse(python, "bare", "record", scratch)["cpu"]}
+    found, before = {}, _converse(python, "bare", "record", scratch)["cpu"]
     for position, tool in enumerate(_PEERS):
         folder = scratch / str(position)
-        found[f"{tool} record"] = _converse(python, tool, "record", folder)["cpu"]
+        record = _converse(python, tool, "record", folder)["cpu"]
         found[f"{tool} size"] = _size(folder)
-        found[f"{tool} replay"] = _converse(python, tool, "replay", folder)["cpu"]
+        replay = _converse(python, tool, "replay", folder)["cpu"]
+        after = _converse(python, "bare", "record", scratch)["cpu"]
+        bare, before = mean((before, after)), after
+        found |= {f"{tool} record": record / bare, f"{tool} replay": replay / bare}
     return found
 
 
 def overhead(url: str, peers: str | None, rounds: int) -> None:
-    """Rounds are interleaved, so that a slow spell of the machine falls on every recorder."""
+    """Ours runs three times a round, since its figures lie within the noise of their targets."""
     samples: dict[str, list[float]] = defaultdict(list)
-    for _ in range(rounds):
+    for number in range(3 * rounds):
         with tempfile.TemporaryDirectory() as scratch:
             found = _our_round(Path(scratch, "ours"), url)
-            found |= _peer_round(peers, Path(scratch)) if peers else {}
+            found |= _peer_round(peers, Path(scratch)) if peers and number % 3 == 0 else {}
         for name, value in found.items():
             samples[name].append(value)
-    m = {name: median(values) for name, values in samples.items()}
 
-    def times(name: str, bare: str = "bare") -> str:
-        return f"{m[name] / m[bare]:.2f}×"
+    def times(name: str) -> str:
+        return spread(samples[name], "×")
 
-    rows = [[OURS, times("record"), times("replay"), f"{m['file'] / 1e6:.2f} MB"]]
+    def megabytes(name: str, digits: int) -> str:
+        return f"{median(samples[name]) / 1e6:.{digits}f} MB"
+
+    rows = [[OURS, times("record"), times("replay"), megabytes("file", 2)]]
     for tool in _PEERS if peers else ():
-        costs = (times(f"{tool} {mode}", "peers bare") for mode in ("record", "replay"))
-        rows.append([tool, *costs, f"{m[f'{tool} size'] / 1e6:.1f} MB"])
+        costs = (times(f"{tool} {mode}") for mode in ("record", "replay"))
+        rows.append([tool, *costs, megabytes(f"{tool} size", 1)])
     table(["200 turns", "Record", "Replay", "On disk"], rows)
     table(
         ["Beside that", "Figure"],
         [
-            [
-                "The bare SDK",
-                f"{m['bare']:.2f} s ({min(samples['bare']):.2f}–{max(samples['bare']):.2f})",
-            ],
+            ["The bare SDK", spread(samples["bare"], " s")],
             ["The floor: the SDK on an in-memory transport", times("floor")],
             ["Recording with OTLP export on", times("otlp")],
-            ["The fold, in its own process", f"{m['fold']:.2f} s"],
-            ["The store", f"{m['store'] / 1e6:.2f} MB"],
+            ["The fold, in its own process", spread(samples["fold"], " s")],
+            ["The store", megabytes("store", 2)],
         ],
     )
 
