@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from reflight_otel.api import handover, recorders
+from reflight_otel.api import handover, recorders, zones
 from reflight_otel.api.child import Finished, Launch, run_command, run_launch
 from reflight_otel.api.exits import Exit
+from reflight_otel.api.outputs import Outputs, outputs_of
 from reflight_otel.api.programs import Program
 from reflight_otel.api.replays import Replay
 from reflight_otel.api.sinks import sink_for
@@ -24,7 +25,6 @@ from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.settings import Settings
 from reflight_otel.instrument import named_tools, telemetry
 from reflight_otel.replay.options import Options, patience
-from reflight_otel.replay.replayer import redactor_for
 from reflight_otel.replay.result import Result
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.errors import ReflightError, ReplayRefused
@@ -45,12 +45,16 @@ class Recorded:
 class Replayed:
     result: Result
     finished: Finished
-    same_stdout: bool | None
+    outputs: Outputs | None
     """None if the recording has no stdout."""
     restart_at: int | None = None
     """The step that the debugger was told to go back to."""
     quit: bool = False
     """The debugger was told to quit, so there is no verdict."""
+
+    @property
+    def same_stdout(self) -> bool | None:
+        return self.outputs and self.outputs.recorded == self.outputs.replayed
 
 
 def record_command(
@@ -71,6 +75,7 @@ def record_command(
     seed = program.environment.get(HASH_SEED) or os.environ.get(HASH_SEED, "")
     seed = seed if seed.isdigit() else str(secrets.randbelow(2**32 - 1) + 1)
     described = {**recorders.root_attributes(settings, command), attr.RUN_HASH_SEED: int(seed)}
+    described[attr.RUN_TIME_ZONE] = zones.described({**os.environ, **program.environment})
     described |= {**({attr.RUN_CWD: cwd} if cwd else {}), **(attributes or {})}
     recorder = recorders.new_recorder(
         Identity.new(), layout, replace(settings, governor=Governor()), lambda: described
@@ -175,21 +180,12 @@ def _replay(
         return Replayed(
             replay.conclude(exit_status=finished.status),
             finished,
-            _is_same_stdout(recording, finished.stdout, settings or Settings()),
+            outputs_of(recording, finished.stdout, settings or Settings()),
             next(iter(replay.board.entries("restart")), None),
             bool(replay.board.entries("quit")),
         )
     finally:
         replay.discard()
-
-
-def _is_same_stdout(recording: Recording, stdout: bytes, settings: Settings) -> bool | None:
-    root = recording.root
-    if root is None or attr.sha256_of(attr.STDOUT) not in root.attributes:
-        return None
-    with suppress(ReplayRefused):
-        stdout = redactor_for(recording, settings.redact).payload(attr.STDOUT, stdout).data
-    return root.data(attr.STDOUT) == stdout
 
 
 def fork_command(
@@ -221,7 +217,7 @@ def fork_command(
 def replay_environment(replay: Replay) -> dict[str, str]:
     seed = replay.recording.root.integer(attr.RUN_HASH_SEED) if replay.recording.root else None
     seeded = {HASH_SEED: str(seed)} if seed is not None and 0 <= seed < 2**32 else {}
-    return {handover.REPLAY: str(replay.folder), **seeded}
+    return {handover.REPLAY: str(replay.folder), **seeded, **zones.variables(replay.recording)}
 
 
 def hangs_after_stop(replay: Replay) -> Callable[[], bool]:

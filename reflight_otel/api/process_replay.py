@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from reflight_otel.api import exits, handover
+from reflight_otel.api import exits, handover, zones
 from reflight_otel.api.exits import Exit
 from reflight_otel.api.replays import Replay, in_words
 from reflight_otel.api.warm import lessons
@@ -61,6 +61,8 @@ def own(ref: str) -> None:
     os.environ.update(
         {**replay.placeholders(), **telemetry.QUIET, handover.REPLAY: str(replay.folder)}
     )
+    os.environ.update(zones.variables(recording))
+    time.tzset()
     handover.is_main_process()
 
     def judge(exit: Exit) -> None:

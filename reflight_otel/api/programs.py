@@ -8,10 +8,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from reflight_otel.api.moves import followed
 from reflight_otel.providers.calls import request_of
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.errors import ReflightError, ReplayRefused
+from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Recording
 
 _REMEDY = "Give the command after --, or a function with --agent module:function."
@@ -32,10 +34,12 @@ def program_for(
     agent: str | None,
     *,
     local: bool,
+    store: Layout | None = None,
     attempt_here: bool = False,
 ) -> Program:
     """The recorded command is run only if this store recorded it: a recording is untrusted.
 
+    If `store` has moved with the project, the command moves with it.
     `attempt_here` runs one of a batch's attempts in this folder, since its workspace is gone.
     """
     if command and agent:
@@ -62,9 +66,11 @@ def program_for(
             + _REMEDY
         )
     folder = None if attempt_here and root.text(attr.RUN_BATCH) else root.text(attr.RUN_CWD)
+    folder = folder and followed(folder, root, store)
     if folder and not os.path.isdir(folder):
         raise ReplayRefused(f"the run's folder, {folder}, is gone. {_REMEDY}")
-    return Program(list(map(str, recorded)), folder, own | _as_variable(task))
+    words = [followed(str(word), root, store) for word in recorded]
+    return Program(words, folder, own | _as_variable(task))
 
 
 def function_command(agent: str) -> list[str]:

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from pathlib import Path
 
-from reflight_otel.api import exits, variables
+from reflight_otel.api import exits, variables, zones
 from reflight_otel.api.exits import Exit
 from reflight_otel.api.sinks import all_sinks, sink_for
 from reflight_otel.capture import codec, faults, usercode
@@ -48,6 +49,7 @@ def root_attributes(settings: Settings, command: Sequence[str] | None) -> dict[s
         attr.RUN_AGENT: agent,
         attr.RUN_TASK: settings.task or "",
         attr.RUN_CWD: _STARTED_IN,
+        attr.RUN_TIME_ZONE: zones.described(),
         attr.RUN_VARIABLES: json.dumps(variables.names_set()),
     }
     if command and agent != JUDGE_AGENT:  # Replaying the judge would start it again.
@@ -88,8 +90,16 @@ def new_recorder(
     identity: Identity, layout: Layout, settings: Settings, describe: Callable[[], Attributes]
 ) -> Recorder:
     exits.on_exit(_end_process)
-    run = Run(identity, sink_for(layout), describe, Redactor(settings.redact))
+    sink, redactor = sink_for(layout), Redactor(settings.redact)
+    run = Run(identity, sink, lambda: _with_project(describe(), layout), redactor)
     return recorder_for(run, settings, layout)
+
+
+def _with_project(described: Attributes, layout: Layout) -> Attributes:
+    if attr.RUN_COMMAND not in described or not (project := layout.project):
+        return described
+    is_inside = Path(str(described.get(attr.RUN_CWD))).is_relative_to(project)
+    return {**described, attr.RUN_PROJECT: str(project)} if is_inside else described
 
 
 def recorder_for(run: Run, settings: Settings, layout: Layout) -> Recorder:

@@ -16,13 +16,13 @@ from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.span import Recording
 
 _SECRET = re.compile(r"(?!REFLIGHT_|OTEL_)[A-Z][A-Z0-9_]*_(API_KEY|API_TOKEN|AUTH_TOKEN)")
-_NOWHERE = "http://replay.invalid"
+NOWHERE = "http://replay.invalid"
 _SETTINGS = {
-    "OPENAI_BASE_URL": f"{_NOWHERE}/v1",
-    "OPENAI_API_BASE": f"{_NOWHERE}/v1",
-    "ANTHROPIC_BASE_URL": _NOWHERE,
-    "AZURE_OPENAI_ENDPOINT": _NOWHERE,
-    "GOOGLE_GEMINI_BASE_URL": _NOWHERE,
+    "OPENAI_BASE_URL": f"{NOWHERE}/v1",
+    "OPENAI_API_BASE": f"{NOWHERE}/v1",
+    "ANTHROPIC_BASE_URL": NOWHERE,
+    "AZURE_OPENAI_ENDPOINT": NOWHERE,
+    "GOOGLE_GEMINI_BASE_URL": NOWHERE,
     "OPENAI_API_VERSION": "2024-10-21",
 }
 _KEY_OF_FAMILY = {

@@ -65,13 +65,13 @@ class Ticket:
 class Escape:
     """The program reaches the world by a path that is not recorded."""
 
-    kind: Literal["network", "subprocess", "file"]
+    kind: Literal["network", "subprocess", "tool", "file", "database"]
     target: str
-    """A `host:port`, a program's name or a path."""
+    """A `host:port`, a program's or a tool's name, or a path."""
     site: str | None
     detail: str | None = None
     aliases: tuple[str, ...] = ()
-    """Other names of the target, such as the host names that an address was looked up for."""
+    """Other names of the target, such as an address's host names, or a database's whole path."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,6 +76,8 @@ class Recorder:
         return self.run.draws.add(site, lane, take)
 
     def escape(self, escape: Escape) -> None:
+        if escape.kind == "tool":
+            serially(lambda: self.run.other_uses.update([escape.target]))
         if warning := warning_for(escape):
             self.note(warning)
 

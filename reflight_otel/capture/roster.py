@@ -33,6 +33,7 @@ class Report:
     backends: str = ""
     """Where the part's spans were sent, for the root to follow them."""
     notes: list[str] = field(default_factory=list)
+    other_uses: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

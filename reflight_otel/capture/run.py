@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -72,6 +73,8 @@ class Run:
         """The governor's kill, which stands however the program goes on to end."""
         self.attributes: dict[str, Value] = {}
         """For the root, learnt while the run is under way."""
+        self.other_uses = Counter[str]()
+        """Calls of tools' functions that the model did not ask for. A replay allows no more."""
         self.broken = False
         self.main = False
         """The launcher started this process itself, so its ending is the run's."""
@@ -143,6 +146,7 @@ class Run:
 
     def _take_in(self, report: Report) -> None:
         self._notes.update(dict.fromkeys(report.notes))
+        self.other_uses.update(report.other_uses)
         self.draws.take_in(report.draws.encode())
         stdout = self.ending.stdout if self.ending else None
         self.redactor.recognise(report.secrets, self.identity.run_id, stdout)
@@ -174,6 +178,8 @@ class Run:
             attributes[attr.RUN_PARTS] = json.dumps(links)
         if self._notes and not self.child_of:
             attributes[attr.RUN_NOTES] = json.dumps(list(self._notes), ensure_ascii=False)
+        if self.other_uses and not self.child_of:
+            attributes[attr.RUN_OTHER_USES] = json.dumps(self.other_uses)
         payloads = {attr.ERROR: ending.error, attr.DRAWS: self.draws.drain()}
         payloads = {name: data for name, data in payloads.items() if data}
         if ending.stdout is not None:
@@ -194,6 +200,7 @@ class Run:
             final_text=self.final_text and self.redactor.text(self.final_text),
             governed=self.forced is not None,
             notes=list(map(self.redactor.text, self._notes)),
+            other_uses=dict(self.other_uses),
             secrets=self.redactor.fingerprints(self.identity.run_id) if part or self.main else [],
             draws=self.draws.drain().decode(),
             backends=self.sink.backends() if part and isinstance(self.sink, Exporting) else "",

@@ -59,7 +59,7 @@ def command(
     recording, local = load_recording(ref, layout)
     recorded, result = fork_command(
         recording,
-        program_for(recording, command, agent, local=local, attempt_here=True),
+        program_for(recording, command, agent, local=local, store=layout, attempt_here=True),
         Options(fork=True, at=at, results=tuple(map(_result, results)), allow_tools=allow_tools),
         Settings.from_environment().override(**given),
         layout,

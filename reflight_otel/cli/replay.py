@@ -1,5 +1,6 @@
 """`reflight replay`"""
 
+import os
 import sys
 from dataclasses import replace
 from typing import Any
@@ -52,8 +53,10 @@ def command(
     recorded one unless you give another. Exits with 0 if the program did what was recorded, even
     if that was to fail, and with 1 if it diverged.
     """
-    recording, local = load_recording(ref, Layout.find())
-    program = program_for(recording, command, agent, local=local, attempt_here=True)
+    recording, local = load_recording(ref, layout := Layout.find())
+    program = program_for(recording, command, agent, local=local, store=layout, attempt_here=True)
+    if program.cwd and not os.path.samefile(program.cwd, os.curdir):
+        notify(f"running the code in {program.cwd}")
     options = Options.from_environment().override(**given)
     pause_at = 0 if step else None
     while True:

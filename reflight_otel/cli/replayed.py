@@ -4,8 +4,7 @@ from reflight_otel.api.launch import Replayed
 from reflight_otel.api.notices import notify
 from reflight_otel.cli import render
 from reflight_otel.cli.recorded import calls
-
-_FILES_NAMED = 10
+from reflight_otel.schemas.difference import ABSENT
 
 
 def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> None:
@@ -18,9 +17,8 @@ def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> N
         notify(note)
     if result.masked_values:
         notify(f"the replay served {render.count_of(result.masked_values, 'masked value')}")
-    if files := result.files_written:
-        more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
-        notify(f"the program changed {', '.join(files[:_FILES_NAMED])}{more}")
+    for effect in result.effects():
+        notify(effect)
     if divergence := result.divergence:
         notify(str(divergence))
         if divergence.step is not None and divergence.step < result.steps:
@@ -33,7 +31,11 @@ def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> N
         return
     output = "; the same output" if replayed.same_stdout else ""
     notify(f"replay matched: {made}{output}")
-    if replayed.same_stdout is False:
-        notify("the output differs from the recorded one; that is expected if a tool prints")
+    if replayed.outputs and not replayed.same_stdout:
+        change = replayed.outputs.change()
+        why = ", as it does if a tool prints" if change.after is ABSENT else ""
+        notify(f"the output differs from the recorded one{why}\n  {change}")
+    elif replayed.outputs is None and replayed.finished.stdout:
+        render.hint("The output was not compared: only `reflight record` keeps it.")
     if result.recorded_status != "completed":
         notify(f"the recorded run itself ended as {result.recorded_status}")

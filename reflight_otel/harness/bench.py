@@ -3,7 +3,7 @@
 import signal
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,6 +36,8 @@ class Played(NamedTuple):
     run: Recording
     """What the agent did this time."""
     divergence: str | None = None
+    effects: Sequence[str] = ()
+    """What a replay did for real, in words."""
 
 
 class Driver(Protocol):
@@ -80,7 +82,8 @@ class Launcher:
             masked = redactor_for(recording, settings.redact).payload(attr.STDOUT, finished.stdout)
             finished = replace(finished, stdout=masked.data)
         result = replayed.result
-        return Played(as_replayed(recording, result, finished), divergence_of(result))
+        effects = () if case.needs_workspace else result.effects()
+        return Played(as_replayed(recording, result, finished), divergence_of(result), effects)
 
     def live(self, case: Case, folder: Path, attempt: int) -> Played:
         from reflight_otel.api.store import load_recording  # DuckDB is slow to import.
@@ -130,6 +133,7 @@ class Attempt:
     """What is wrong apart from the assertions."""
     missed: tuple[Checked, ...] = ()
     diverged: bool = False
+    effects: Sequence[str] = ()
 
     @property
     def failures(self) -> tuple[str, ...]:
@@ -173,7 +177,8 @@ class Bench:
             printed = recording is None and tools_print(case, self.project)
             subject = Subject(played.run, world, self.project, self.layout, printed)
             missed = tuple(c for c in evaluate(case.assertions, subject) if not c.passed)
-            return Attempt(subject, unexpected_ending(case.assertions, subject), missed)
+            problem = unexpected_ending(case.assertions, subject)
+            return Attempt(subject, problem, missed, effects=played.effects)
 
     @contextmanager
     def _folder(self, case: Case) -> Iterator[Path]:

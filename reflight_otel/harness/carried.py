@@ -30,4 +30,13 @@ def carried_settings(
     known = (limit.name for limit in fields(Governor))
     caps: dict[str, Any] = {n: limits[n] for n in known if isinstance(limits.get(n), int | float)}
     rest = replace(settings, tools=(), http=(), volatile=(), governor=Governor(**caps))
-    return keys | {"env": {**rest.to_environment(), **given.get("env", {})}}
+    return keys | {"env": {**rest.to_environment(), **_own_path(project), **given.get("env", {})}}
+
+
+def _own_path(project: Path) -> dict[str, str]:
+    """The project's folders on this shell's Python path, such as `src`, which CI's may lack."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    folders = (Path(os.path.abspath(entry)) for entry in entries if entry)
+    inside = (f for f in folders if f.is_relative_to(project) and "site-packages" not in f.parts)
+    path = os.pathsep.join(str("{project}" / folder.relative_to(project)) for folder in inside)
+    return {"PYTHONPATH": path} if path else {}

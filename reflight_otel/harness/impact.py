@@ -149,7 +149,7 @@ class Survey:
                 "the run was not recorded into this store, so its command is not run unasked. "
                 "Give the command after --, or a function with --agent module:function."
             )
-        return program_for(recording, plan.command, plan.agent, local=local)
+        return program_for(recording, plan.command, plan.agent, local=local, store=plan.layout)
 
 
 def _grouped(outcomes: Iterable[Outcome]) -> tuple[Group, ...]:

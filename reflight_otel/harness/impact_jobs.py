@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Literal
 
+from reflight_otel.api import moves
 from reflight_otel.api.launch import Replayed, fork_command, replay_command
 from reflight_otel.api.programs import Program
 from reflight_otel.api.warm.pool import warm_pythons
@@ -126,11 +127,11 @@ def _other_output(job: Job, replayed: Replayed, errors: IO[bytes]) -> Outcome | 
         return None
     program, options = _here(job), job.options
     program = replace(program, cwd=program.cwd or os.getcwd())
-    found = novelties(job.recording, replayed, program, job.settings)
+    found = novelties(job.recording, replayed, program)
     if found and not (options.allow_tools or options.allow_network or options.allow_subprocess):
         second = _replay(job, _deadline(job), errors)
         if not second.result.divergence:
-            again = {new.steady for new in novelties(job.recording, second, program, job.settings)}
+            again = {new.steady for new in novelties(job.recording, second, program)}
             found = [new for new in found if new.steady in again]
     if not found:
         return None
@@ -208,10 +209,7 @@ def _here(job: Job) -> Program:
             f"the run's folder, {folder}, is outside {home}, and only that is sent to the "
             "cluster. Start `reflight impact` in a folder that holds it."
         )
-
-    def moved(word: str) -> str:
-        return re.sub(rf"(^|=){re.escape(str(home))}(?=/|$)", lambda m: m[1] + str(copy), word)
-
+    moved = partial(moves.moved, old=home, new=copy)
     first, *rest = program.command
     if _PYTHON.fullmatch(name := os.path.basename(first)):
         first = sys.executable

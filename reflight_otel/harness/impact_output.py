@@ -3,19 +3,16 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Final, NamedTuple
 
 from reflight_otel.analysis.runs import run_of
 from reflight_otel.api.child import MOST_STDOUT
 from reflight_otel.api.launch import Replayed
 from reflight_otel.api.programs import Program, function_command
-from reflight_otel.capture.settings import Settings
-from reflight_otel.replay.replayer import redactor_for
+from reflight_otel.api.variables import NOWHERE
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import RunStatus
 from reflight_otel.schemas.difference import ABSENT, Difference
-from reflight_otel.schemas.errors import ReplayRefused
 from reflight_otel.schemas.span import Recording, Span
 
 FINAL_TEXT: Final = "the final text"
@@ -42,9 +39,7 @@ class Novelty(NamedTuple):
     excerpt: str
 
 
-def novelties(
-    recording: Recording, replayed: Replayed, program: Program, settings: Settings
-) -> list[Novelty]:
+def novelties(recording: Recording, replayed: Replayed, program: Program) -> list[Novelty]:
     """A served tool prints nothing, so lines that are only missing are not among them."""
     root, result = recording.root, replayed.result
     if root is None or result.recorded_status not in (RunStatus.COMPLETED, RunStatus.ERROR):
@@ -56,11 +51,9 @@ def novelties(
         if before is not None and _steady(before, folders) != (text := _steady(now, folders)):
             found.append(Novelty(FINAL_TEXT, text, str(Difference("", before, now))))
     is_alike = _is_function(root.json(attr.RUN_COMMAND, [])) == _is_function(program.command)
-    if replayed.same_stdout is False and is_alike and len(root.data(attr.STDOUT)) < MOST_STDOUT:
-        stdout = replayed.finished.stdout
-        with suppress(ReplayRefused):
-            stdout = redactor_for(recording, settings.redact).payload(attr.STDOUT, stdout).data
-        found += _new_lines(root.data(attr.STDOUT), stdout, folders)
+    outputs = None if replayed.same_stdout else replayed.outputs
+    if outputs and is_alike and len(outputs.recorded) < MOST_STDOUT:
+        found += _new_lines(*outputs, folders)
     return found
 
 
@@ -90,6 +83,7 @@ def _new_lines(recorded: bytes, replayed: bytes, folders: Sequence[str]) -> list
     # Tools print before the answer does, so the last lines that went are those that changed.
     gone = [line for text, line in before.items() if text and text not in now]
     new = [(text, line) for text, line in now.items() if text and text not in before]
+    new = [(text, line) for text, line in new if NOWHERE not in line]  # A placeholder of ours.
     olds = [*gone[-len(new) :], *[ABSENT] * len(new)]
     return [
         Novelty(STDOUT, text, str(Difference("", old, line)))

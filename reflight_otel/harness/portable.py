@@ -109,7 +109,7 @@ def _without_paths(bound: Span, folders: Sequence[str]) -> Span:
     attributes = {
         name: pattern.sub(".", str(value)) if name in _MAY_NAME_FOLDERS else value
         for name, value in bound.attributes.items()
-        if name not in (attr.RUN_CWD, attr.RUN_COMMAND, attr.SEAL_HMAC)
+        if name not in (attr.RUN_CWD, attr.RUN_PROJECT, attr.RUN_COMMAND, attr.SEAL_HMAC)
     }
     payloads = dict(bound.payloads)
     for name in payloads.keys() & _TOLD:

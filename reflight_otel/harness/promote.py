@@ -36,6 +36,7 @@ _OF_AN_ATTEMPT: Final = (
     "assertions are not carried over: copy those that it needs. Assertions on files also need "
     "`mode: live-tools`"
 )
+_ROOT_MARKS: Final = ("pytest.ini", "pyproject.toml", "setup.py")
 _MORE: Final = """\
   # Say what should happen, for example:
   # - {type: tool_called, name: book_meeting, arguments: {date: 2026-07-15}}
@@ -161,7 +162,7 @@ def _program(
 ) -> tuple[dict[str, Any], list[str]]:
     recording = _without_workspace(recording)
     try:
-        program = program_for(recording, command or (), None, local=local)
+        program = program_for(recording, command or (), None, local=local, store=Layout.find())
     except ReplayRefused as refusal:
         reason = str(refusal).rpartition(". Give")[0]
         return {}, [f"the case needs a `command` or an `agent` before it can run: {reason}"]
@@ -169,12 +170,19 @@ def _program(
     folder = os.path.relpath(program.cwd or project, project)
     keys: dict[str, Any] = {"command": words}
     if words[1:-1] == tuple(function_command("a:b")[1:-1]):
-        given = program_for(recording, (), words[-1], local=local).environment
+        given = program_for(recording, (), words[-1], local=local, store=Layout.find()).environment
         keys = {"task": given.get("REFLIGHT_TASK"), "agent": words[-1]}
     notes = []
     if any(part.startswith("..") for word in (folder, *words) for part in word.split("}/")):
         notes.append(f"`{shlex.join(words)}` reaches outside the project; promote from its root")
+    if (top := _pytest_root(project)) != project:
+        notes.append(f"pytest runs cases from {top}, where this one fails; promote from there")
     return keys | ({"cwd": folder} if folder != "." else {}), notes
+
+
+def _pytest_root(folder: Path) -> Path:
+    holders = (f for f in (folder, *folder.parents) if any((f / n).is_file() for n in _ROOT_MARKS))
+    return next(holders, folder)
 
 
 def _bans(source: Subject, judged: Sequence[Finding]) -> tuple[list[Assertion], list[str]]:

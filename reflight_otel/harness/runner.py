@@ -84,6 +84,7 @@ def _replay(case: Case, bench: Bench, live: Live | None, result: CaseResult) -> 
         return _verify(case, bench, live, replace(result, mode="live"))
     recording = recording_of(case, bench.project)
     first = bench.attempt(case, recording)
+    result = replace(result, notes=[*result.notes, *first.effects])
     is_unpinned = not first.failures and awaits_pins(case)
     if is_unpinned and not (live and live.refresh):
         return replace(result, notes=[*result.notes, _UNPINNED])

@@ -4,13 +4,15 @@ import os
 import sys
 from functools import cache
 from typing import Any
+from urllib.parse import unquote
 
 from reflight_otel.capture.policy import Escape
 from reflight_otel.capture.scope import current
 from reflight_otel.capture.usercode import callers, is_user_frame, path_for_people
 
 _WRITING = os.O_WRONLY | os.O_RDWR
-_PATH_ARGUMENT = {"open": 0, "os.rename": 1, "os.remove": 0, "os.truncate": 0}
+_CONNECT = "sqlite3.connect"
+_PATH_ARGUMENT = {"open": 0, "os.rename": 1, "os.remove": 0, "os.truncate": 0, _CONNECT: 0}
 _HOUSEKEEPERS = ("importlib", "tempfile", "multiprocessing", "reflight_otel.api", "_pytest")
 
 
@@ -25,11 +27,24 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
     if event == "open" and not args[2] & _WRITING:
         return
     path, scope = args[_PATH_ARGUMENT[event]], current()
-    if scope is None or isinstance(path, int) or os.fsdecode(path).startswith(("/dev/", "/proc/")):
+    if scope is None or not isinstance(path, str | bytes | os.PathLike):
+        return
+    if (path := os.fsdecode(path)).startswith(("/dev/", "/proc/")):
         return
     for frame in callers():
         if is_user_frame(frame):
-            scope.policy.escape(Escape(kind="file", target=path_for_people(path), site=None))
+            scope.policy.escape(_database(path) if event == _CONNECT else _file(path))
             return
         if str(frame.f_globals.get("__name__")).lstrip("_").startswith(_HOUSEKEEPERS):
             return
+
+
+def _file(path: str) -> Escape:
+    return Escape(kind="file", target=path_for_people(path), site=None)
+
+
+def _database(name: str) -> Escape:
+    if name.startswith("file:"):
+        name = unquote(name.removeprefix("file:").partition("?")[0])
+    whole = os.path.abspath(name)
+    return Escape(kind="database", target=path_for_people(name), site=None, aliases=(whole,))

@@ -4,10 +4,15 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from types import FunctionType
 from typing import Any, TypeVar, overload
+from uuid import UUID
 
 from reflight_otel.capture.flow import ASYNC, BLOCKING, run_blocking, running_loop
+from reflight_otel.capture.policy import Escape
 from reflight_otel.capture.scope import Scope
 from reflight_otel.instrument import trampoline, watches
 from reflight_otel.instrument.outcomes import shielded
@@ -30,7 +35,8 @@ _RUNNERS: dict[int, Callable[..., Any]] = {
     inspect.CO_GENERATOR: run_generator_tool,
     inspect.CO_ASYNC_GENERATOR: run_async_generator_tool,
 }
-_PLAIN = (str, int, float, bool, type(None))
+_PLAIN = (str, bytes, int, float, type(None), Enum, Decimal, UUID, date, time, timedelta)
+"""What no tool can change. A path is left out, as it tends to differ from machine to machine."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +86,7 @@ class FunctionTool:
 
     def _note_other_use(self, scope: Scope) -> None:
         if not scope.within and scope.state(ToolRequests).offers(self.name):
-            scope.policy.note(
-                f"{scope.site()} calls {self.name} when the model has not asked for it. That call "
-                "is not recorded, and runs for real in a replay; --tool or @tool records them all."
-            )
+            scope.policy.escape(Escape(kind="tool", target=self.name, site=scope.site()))
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """By name, however they were passed."""
@@ -111,7 +114,11 @@ def _without_context(arguments: dict[str, Any], declared: frozenset[str]) -> dic
     """
     if not declared & arguments.keys():
         return arguments
-    return {k: v for k, v in arguments.items() if k in declared or isinstance(v, _PLAIN)}
+    return {k: v for k, v in arguments.items() if k in declared or _is_plain(v)}
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if type(value) is tuple else isinstance(value, _PLAIN)
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:

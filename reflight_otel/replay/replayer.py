@@ -1,6 +1,7 @@
 """The policy that answers every call from a recording, and stops at anything else."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import NoReturn
@@ -15,6 +16,7 @@ from reflight_otel.capture.settings import Settings
 from reflight_otel.capture.usercode import calling_site
 from reflight_otel.replay import explain
 from reflight_otel.replay.board import Board
+from reflight_otel.replay.databases import state_of
 from reflight_otel.replay.draws import Draws
 from reflight_otel.replay.explain import Divergence
 from reflight_otel.replay.index import Index, Recorded
@@ -53,6 +55,7 @@ class Replayer:
         self._lacks_rules: str | None = None
         self.use_rules(settings.redact)
         self._logged: set[tuple[str, str]] = set()
+        self._other_uses = Counter[str]()
         self._functions = {
             call.name
             for call in index.calls
@@ -199,10 +202,28 @@ class Replayer:
     def escape(self, escape: Escape) -> None:
         if escape.kind == "file":
             self._log_once("file", escape.target)
-        elif not self._allows(escape):
+        elif escape.kind == "database":
+            if ("database", path := escape.aliases[0]) not in self._logged:
+                self._logged.add(("database", path))
+                self.board.log("database", [self._masked(escape.target), path, state_of(path)])
+        elif escape.kind == "tool" and self._may_run_unasked(escape.target):
+            self._log_once("unasked", f"{escapes.what_happened(escape)}, so it ran for real")
+        elif escape.kind == "tool" or not self._allows(escape):
             reason = f"{escapes.what_happened(escape)}. {escapes.remedy(escape)}"
             step = next((call.step for call in self.matcher.unused()), self.index.steps)
             self.stop(Divergence(reason=reason, step=step, site=escape.site))
+
+    def _may_run_unasked(self, name: str) -> bool:
+        """As often as the recorded run did. One that was never sealed does not say."""
+        self.check()
+        self._other_uses[name] += 1
+        root = self.index.recording.root
+        if self.options.live_tools or allows(self.options.allow_tools, name):
+            return True
+        if root is None or root.end_ns is None:
+            return True
+        recorded = root.json(attr.RUN_OTHER_USES, {}).get(name)
+        return isinstance(recorded, int) and self._other_uses[name] <= recorded
 
     def _allows(self, escape: Escape) -> bool:
         if escape.kind == "subprocess":

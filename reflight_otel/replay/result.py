@@ -5,6 +5,7 @@ from typing import Any
 
 from reflight_otel.replay import explain
 from reflight_otel.replay.board import Board
+from reflight_otel.replay.databases import state_of
 from reflight_otel.replay.explain import Divergence
 from reflight_otel.replay.index import Index
 from reflight_otel.replay.options import Match, Options
@@ -13,6 +14,8 @@ from reflight_otel.schemas.attributes import Kind, RunStatus
 from reflight_otel.schemas.difference import Difference
 from reflight_otel.schemas.span import Span
 from reflight_otel.schemas.values import read_plain
+
+_FILES_NAMED = 10
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +33,8 @@ class Result:
     final_text: str | None
     """What the program set or its agent function returned, if anything."""
     files_written: tuple[str, ...]
+    unasked: tuple[str, ...] = ()
+    """In words, the calls of tools' functions that were not recorded, and ran for real."""
     masked_values: int
     """How many of the values that were served are masks."""
     notes: tuple[str, ...]
@@ -41,6 +46,13 @@ class Result:
     """With `Options.witness`: the step that answered each call, in the order of the calls."""
     ran: tuple[dict[str, Any], ...] = ()
     """With `Options.witness`: how each tool that really ran ended."""
+
+    def effects(self) -> list[str]:
+        """What the replay did to the world, in words."""
+        if not (files := self.files_written):
+            return list(self.unasked)
+        more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
+        return [*self.unasked, f"the program changed {', '.join(files[:_FILES_NAMED])}{more}"]
 
 
 def conclude(
@@ -66,6 +78,7 @@ def conclude(
     ]
     final_text = next(reversed(board.entries("final_text")), None)
     notes = board.entries("note") + board.entries("fork")[:1] + _other_answer(root, final_text)
+    changed = [name for name, path, was in board.entries("database") if state_of(path) != was]
     return Result(
         run_id=index.recording.run_id,
         divergence=None if early else stop,
@@ -75,7 +88,8 @@ def conclude(
         tool_calls=used.count(Kind.TOOL),
         recorded_status=str(status),
         final_text=final_text,
-        files_written=tuple(dict.fromkeys(board.entries("file"))),
+        files_written=tuple(dict.fromkeys(board.entries("file") + changed)),
+        unasked=tuple(dict.fromkeys(board.entries("unasked"))),
         masked_values=sum(board.entries("masked")),
         notes=tuple(dict.fromkeys(notes)),
         crash=crash,

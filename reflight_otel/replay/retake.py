@@ -67,8 +67,10 @@ class Retake:
         return self.recorder.draw(site, lane, take if served is None else lambda: served)
 
     def escape(self, escape: Escape) -> None:
-        if escape.kind != "file":  # Writing files is what the workspace is for.
+        if escape.kind not in ("file", "database"):  # Those are what the workspace is for.
             self._replayer.escape(escape)
+        if escape.kind == "tool":
+            self.recorder.escape(escape)
 
     def note(self, message: str) -> None:
         self.recorder.note(message)

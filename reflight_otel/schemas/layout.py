@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+_USUAL_NAME = ".reflight"
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -12,8 +14,13 @@ class Layout:
     @classmethod
     def find(cls, directory: str | os.PathLike[str] | None = None) -> "Layout":
         """Absolute from here on, so that a later `chdir` does not move the store."""
-        chosen = directory or os.environ.get("REFLIGHT_DIR") or ".reflight"
+        chosen = directory or os.environ.get("REFLIGHT_DIR") or _USUAL_NAME
         return cls(Path(os.path.abspath(os.path.expanduser(chosen))))
+
+    @property
+    def project(self) -> Path | None:
+        """The folder that the store belongs to, where its name shows that."""
+        return self.root.parent if self.root.name == _USUAL_NAME else None
 
     @property
     def database(self) -> Path:

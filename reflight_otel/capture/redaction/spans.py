@@ -41,6 +41,7 @@ _CONTENT: dict[str, Callable[[Scan, str], str]] = {
     attr.RUN_AGENT: Scan.text,
     attr.RUN_TASK: Scan.text,
     attr.RUN_CWD: Scan.text,
+    attr.RUN_PROJECT: Scan.text,
     attr.RUN_COMMAND: Scan.json,
     attr.RUN_NOTES: Scan.json,
 }

@@ -1,0 +1,95 @@
+"""What still runs for real in a replay is stopped where it is new, and said where it is not."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.support.agents import write_agent
+from tests.support.server import chat
+
+AGENT = """
+import enum, json, sqlite3
+
+class Currency(enum.Enum):
+    EUR, USD = 1, 2
+
+def refund(order, currency=Currency.EUR):
+    with sqlite3.connect("shop.db") as db:
+        db.execute("create table if not exists refunds(id)")
+        db.execute("insert into refunds values (?)", [order])
+    return "ok"
+
+# before
+schema = {"type": "object", "properties": {"order": {"type": "integer"}}}
+tools = [{"type": "function", "function": {"name": "refund", "parameters": schema}}]
+messages = [{"role": "user", "content": "Refund order 1."}]
+while calls := (said := post(messages, tools=tools)).get("tool_calls"):
+    result = refund(**json.loads(calls[0]["function"]["arguments"]))
+    messages += [said, {"role": "tool", "tool_call_id": calls[0]["id"], "content": result}]
+# after
+print(said["content"])
+"""
+
+
+@pytest.fixture
+def shop(project, server):
+    write_agent(project, AGENT)
+    server.script(chat(tools=[("refund", {"order": 1})]), chat("Refunded."))
+    return project
+
+
+def refunds(project):
+    with closing(sqlite3.connect(project.path / "shop.db")) as db:
+        return [order for (order,) in db.execute("select id from refunds")]
+
+
+def test_a_new_call_that_the_model_did_not_ask_for_is_stopped_everywhere(shop):
+    shop.record()
+    shop.reflight("promote", "last", "--no-trials", "--name", "case")
+    shop.edit("agent.py", "# after", "refund(2)")
+    for command in (["replay", "last"], ["test"], ["impact"], ["gate", "agent_tests", "-n1"]):
+        done = shop.reflight(*command, status=1)
+        assert "calls refund when the model has not asked" in done.stdout + done.stderr
+    assert refunds(shop) == [1]
+    assert "so it ran for real" in shop.replay("--allow-tool", "refund", run="agent").stderr
+    assert refunds(shop) == [1, 2]
+
+
+def test_such_a_call_runs_as_often_as_it_was_recorded_and_a_test_says_so(shop):
+    shop.edit("agent.py", "# after", "refund(2)")
+    shop.record()
+    shop.reflight("promote", "last", "--no-trials")
+    said = shop.reflight("test").stdout
+    assert "so it ran for real" in said and "the program changed shop.db" in said
+    shop.edit("agent.py", "refund(2)", "refund(2); refund(3)")
+    shop.replay(status=1)
+    assert refunds(shop) == [1, 2, 2, 2]
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_a_database_is_listed_if_it_is_written_and_not_if_it_is_read(shop, journal):
+    shop.record()
+    with closing(sqlite3.connect(shop.path / "shop.db")) as db:
+        db.execute(f"pragma journal_mode = {journal}")
+    read = "sqlite3.connect('file:shop.db?mode=rw', uri=True).execute('select * from refunds')"
+    shop.edit("agent.py", "# after", f"{read}; sqlite3.connect('')")
+    assert "changed" not in shop.replay().stderr
+    shop.edit("agent.py", "# before", "refund(2)")
+    assert "the program changed shop.db\n" in shop.replay().stderr
+
+
+def test_an_unchangeable_argument_counts_though_the_model_did_not_supply_it(shop):
+    shop.record()
+    shop.edit("agent.py", "currency=Currency.EUR", "currency=Currency.USD")
+    assert "currency" in shop.replay(status=1).stderr
+
+
+def test_a_replay_shows_the_line_of_output_that_changed_or_that_it_compared_none(shop, server):
+    shop.record()
+    server.script(chat("Nothing to do."))
+    shop.instrument(env={"REFLIGHT_NAME": "bare"})
+    shop.edit("agent.py", 'said["content"]', '"Wrong."')
+    assert "not compared" in shop.replay(run="bare").stderr
+    said = shop.replay(run="agent").stderr
+    assert '"Refunded." → "Wrong."' in said and "tool prints" not in said
