@@ -24,3 +24,4 @@ def main(root: str) -> None:
 if __name__ == "__main__":
     gc.set_threshold(200_000)  # A batch is many small objects, with no cycles among them.
     main(sys.argv[1])
+    gc.freeze()  # The agent's exit waits for this one, which need not collect every module.

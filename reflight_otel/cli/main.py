@@ -1,5 +1,7 @@
 """The `reflight` command. A subcommand is imported only when it runs, so that help is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -40,6 +42,7 @@ def reflight(directory: str | None) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Collecting every module on the way out is a seventh of a command.
     try:
         reflight(prog_name="reflight")
     except ReflightError as error:
