@@ -16,7 +16,7 @@ test: $(VENV)/.test
 test-core:
 	$(BIN)/pytest -q -p no:cacheprovider tests/replay/test_{divergence,order}.py \
 		tests/capture/test_codec.py tests/instrument/test_{http,tools,draws,transparency}.py \
-		tests/end_to_end/test_processes.py
+		tests/end_to_end/test_processes.py $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -32,6 +32,7 @@ from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Attributes, Recording
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
+_REPLACES_PATH = re.compile(r"(?<![\w$])PYTHONPATH=(?!\S*\$\{?PYTHONPATH)")
 _STOPPED_BY_THE_USER = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 
 
@@ -82,6 +83,7 @@ def record_command(
     )
     recorder.expect_children()
     run = recorder.run
+    run.launches = True
     if run.roster is None:
         raise ReflightError("recording a command needs a temporary folder to write to; set TMPDIR")
     extra = {
@@ -233,7 +235,13 @@ def hangs_after_stop(replay: Replay) -> Callable[[], bool]:
 
 
 def _check_reachable(command: Sequence[str]) -> None:
-    """These flags make Python skip the start-up hook, and the program would run unobserved."""
+    """Without the start-up hook, the program would run unobserved."""
+    is_wrapped = os.path.basename(command[0]) in ("env", "sh", "bash", "zsh")
+    if is_wrapped and any(map(_REPLACES_PATH.search, command)):
+        raise ReflightError(
+            "the command replaces PYTHONPATH, which holds the hook that reflight starts from; "
+            "set it before the word reflight instead"
+        )
     for position, word in enumerate(command):
         if _PYTHON.fullmatch(os.path.basename(word)):
             words = iter(command[position + 1 :])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from reflight_otel.schemas import attributes as attr
@@ -10,16 +11,33 @@ from reflight_otel.schemas.span import Span
 
 
 def moved(word: str, old: Path, new: Path) -> str:
-    """A path, or a flag with one, as it reads once the folder `old` is at `new`."""
-    return re.sub(rf"(^|=){re.escape(str(old))}(?=/|$)", lambda found: found[1] + str(new), word)
+    """A path, a flag or a line for a shell, as it reads once the folder `old` is at `new`."""
+    whole = rf"""(?:^|(?<=[\s=:'"])){re.escape(str(old))}(?=[/\s:;'"]|$)"""
+    return re.sub(whole, lambda _: str(new), word)
+
+
+def into(word: str, project: Path) -> str:
+    """The project's own name for a path that reaches it through a symbolic link."""
+    if not os.path.isabs(word) or Path(word).is_relative_to(project):
+        return word
+    for outer in (*reversed(Path(word).parents), Path(word)):
+        if (real := Path(os.path.realpath(outer))).is_relative_to(project):
+            return str(real / Path(word).relative_to(outer))
+    return word
 
 
 def followed(word: str, root: Span, store: Layout | None) -> str:
     """Otherwise a replay in a copy would judge the original's code."""
     old, new = root.text(attr.RUN_PROJECT), store.project if store else None
-    if not (old and new and os.path.exists(os.curdir) and Path.cwd().is_relative_to(new)):
+    if not (old and new) or Path(old) == new or not _is_inside(new):
         return word
-    there = moved(word, Path(old), new)
-    # A copy often leaves the virtual environment behind.
-    stayed = os.path.basename(os.path.dirname(word)) == "bin" and not os.path.exists(there)
-    return word if stayed else there
+    there = moved(into(word, Path(old)), Path(old), new)
+    if there == word or os.path.exists(there) or Path(there).parent.name != "bin":
+        return there
+    # The virtual environment was left behind, and may have the original's code installed.
+    name = os.path.basename(there)
+    return sys.executable if name.startswith("python") else name
+
+
+def _is_inside(folder: Path) -> bool:
+    return os.path.exists(os.curdir) and Path.cwd().is_relative_to(os.path.realpath(folder))

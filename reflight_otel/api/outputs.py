@@ -34,3 +34,9 @@ def outputs_of(recording: Recording, stdout: bytes, settings: Settings) -> Outpu
     with suppress(ReplayRefused):
         stdout = redactor_for(recording, settings.redact).payload(attr.STDOUT, stdout).data
     return Outputs(root.data(attr.STDOUT), stdout)
+
+
+def has_answer(recording: Recording) -> bool:
+    """Whether it holds what the program itself said. The model's last text need not be that."""
+    held = recording.root.attributes if recording.root else {}
+    return any(attr.sha256_of(name) in held for name in (attr.STDOUT, attr.FINAL_TEXT))

@@ -8,6 +8,7 @@ from typing import Any
 
 from reflight_otel.api import recorders
 from reflight_otel.api.contexts import Block, RunHandle, StrPath, handle_of
+from reflight_otel.api.notices import notify
 from reflight_otel.api.replays import Replay, in_words
 from reflight_otel.capture.identity import Identity, application_span
 from reflight_otel.capture.limits import Governor
@@ -129,6 +130,8 @@ def judging(replay: Replay) -> Iterator[None]:
 
 def _raise_if_stopped(replay: Replay, error: BaseException | None) -> None:
     result = replay.conclude(crash=in_words(error))
+    for effect in result.unasked:
+        notify(effect)
     if stop := result.divergence or result.stopped_early:
         raise stop.error() from error
 

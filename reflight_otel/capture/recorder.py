@@ -76,7 +76,8 @@ class Recorder:
         return self.run.draws.add(site, lane, take)
 
     def escape(self, escape: Escape) -> None:
-        if escape.kind == "tool":
+        if escape.kind == "tool" and not self.run.ending:
+            self.open()  # A child that makes no call would otherwise have nothing to report with.
             serially(lambda: self.run.other_uses.update([escape.target]))
         if warning := warning_for(escape):
             self.note(warning)

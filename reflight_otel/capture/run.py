@@ -23,6 +23,10 @@ from reflight_otel.schemas.span import Attributes, Sink, Value
 
 _MOST_NOTES = 50
 _PATIENCE_WITH_CHILDREN = 1.0
+_UNOBSERVED = (
+    "no Python process joined the recording. The command must start a Python that has "
+    "reflight-otel, and keep what PYTHONPATH holds, as in PYTHONPATH=$PYTHONPATH:src"
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,6 +82,8 @@ class Run:
         self.broken = False
         self.main = False
         """The launcher started this process itself, so its ending is the run's."""
+        self.launches = False
+        """This is the launcher, so all that is recorded comes from its children."""
         self._notes: dict[str, None] = {}
         self._start_ns = time.time_ns()
         self._part: Part | None = None
@@ -174,6 +180,8 @@ class Run:
         attributes: dict[str, Value] = {**self.attributes, attr.RUN_STATUS: status.value}
         if ending.exit_status is not None:
             attributes[attr.RUN_EXIT_STATUS] = ending.exit_status
+        if self.launches and not reports and (ending.exit_status or 0) >= 0:
+            attributes[attr.RUN_NO_REPLAY] = _UNOBSERVED
         if links := {name: report.link for name, report in reports.items() if report.has_part}:
             attributes[attr.RUN_PARTS] = json.dumps(links)
         if self._notes and not self.child_of:

@@ -53,7 +53,7 @@ def command() -> None:
 
     _heading("3. Replay it, with the model stopped: no network, no key, no tool run")
     replayed = replay_command(recording, Program(program), Options())
-    report_replayed(replayed, _NAME)
+    report_replayed(replayed, recording, _NAME)
     if replayed.result.divergence:
         sys.exit(1)
 

@@ -11,6 +11,7 @@ from reflight_otel.harness.impact_live import Trial
 from reflight_otel.schemas.difference import Difference
 
 _IDS_SHOWN = 4
+_REMARKS_SHOWN = 10
 
 
 def as_document(impact: Impact, trials: Mapping[str, Trial]) -> dict[str, Any]:
@@ -32,6 +33,7 @@ def as_document(impact: Impact, trials: Mapping[str, Trial]) -> dict[str, Any]:
         ],
         "not_replayed": [{"reason": g.cause, "run_ids": g.run_ids} for g in impact.not_replayed],
         "not_reached": impact.not_reached,
+        "remarks": [{"text": text, "runs": runs} for text, runs in impact.remarks.items()],
     }
 
 
@@ -43,6 +45,8 @@ def print_impact(impact: Impact, trials: Mapping[str, Trial]) -> None:
     for group in impact.not_replayed:
         _heading(f"not replayed: {count_of(len(group.run_ids), 'run')}", "yellow")
         render.echo(f"  {one_line(group.cause)}\n  {one_line(_runs(group))}\n")
+    for text, runs in Counter(impact.remarks).most_common(_REMARKS_SHOWN):
+        render.hint(one_line(f"In {count_of(runs, 'run')} that matched, {text}."))
     counts = {
         "matched": len(impact.matched),
         "diverged": _size(impact.diverged),

@@ -18,6 +18,10 @@ def report_recorded(run_id: str, *, as_json: bool) -> None:
     except ReflightError as error:
         notify(str(error))
         return
+    if run.no_replay_reason and not run.steps:
+        notify(f"nothing was recorded: {run.no_replay_reason}")
+        if not as_json:
+            return
     if as_json:
         render.print_json(run)
         return

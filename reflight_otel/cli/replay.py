@@ -72,5 +72,5 @@ def command(
     if replayed.quit:
         notify("you quit the replay, so it has no verdict")
         return
-    report_replayed(replayed, ref, as_json=as_json)
+    report_replayed(replayed, recording, ref, as_json=as_json)
     sys.exit(1 if replayed.result.divergence else 0)

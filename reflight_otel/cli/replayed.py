@@ -2,12 +2,16 @@
 
 from reflight_otel.api.launch import Replayed
 from reflight_otel.api.notices import notify
+from reflight_otel.api.outputs import has_answer
 from reflight_otel.cli import render
 from reflight_otel.cli.recorded import calls
 from reflight_otel.schemas.difference import ABSENT
+from reflight_otel.schemas.span import Recording
 
 
-def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> None:
+def report_replayed(
+    replayed: Replayed, recording: Recording, ref: str, *, as_json: bool = False
+) -> None:
     result = replayed.result
     if as_json:
         ending = {"exit_status": replayed.finished.status, "same_stdout": replayed.same_stdout}
@@ -35,7 +39,7 @@ def report_replayed(replayed: Replayed, ref: str, *, as_json: bool = False) -> N
         change = replayed.outputs.change()
         why = ", as it does if a tool prints" if change.after is ABSENT else ""
         notify(f"the output differs from the recorded one{why}\n  {change}")
-    elif replayed.outputs is None and replayed.finished.stdout:
-        render.hint("The output was not compared: only `reflight record` keeps it.")
+    elif not has_answer(recording):
+        render.hint("The answer was not compared: `reflight record` or set_final_text() keeps it.")
     if result.recorded_status != "completed":
         notify(f"the recorded run itself ended as {result.recorded_status}")

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Final
 
+from reflight_otel.api.moves import into
 from reflight_otel.capture.limits import Governor
 from reflight_otel.capture.settings import Settings
 from reflight_otel.providers import wire
@@ -36,7 +37,7 @@ def carried_settings(
 def _own_path(project: Path) -> dict[str, str]:
     """The project's folders on this shell's Python path, such as `src`, which CI's may lack."""
     entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    folders = (Path(os.path.abspath(entry)) for entry in entries if entry)
+    folders = (Path(into(os.path.abspath(entry), project)) for entry in entries if entry)
     inside = (f for f in folders if f.is_relative_to(project) and "site-packages" not in f.parts)
     path = os.pathsep.join(str("{project}" / folder.relative_to(project)) for folder in inside)
     return {"PYTHONPATH": path} if path else {}

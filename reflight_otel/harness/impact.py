@@ -1,7 +1,7 @@
 """Replays stored runs against today's code, and groups those that diverge by cause."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -60,6 +60,8 @@ class Impact:
     not_replayed: tuple[Group, ...]
     not_reached: tuple[str, ...]
     """Left over after Ctrl-C."""
+    remarks: Mapping[str, int]
+    """On the runs that matched, with how many each applies to."""
 
 
 def choose_runs(
@@ -113,6 +115,7 @@ class Survey:
             diverged=_grouped(o for o in in_order if o.state == "diverged"),
             not_replayed=_grouped(o for o in in_order if o.state == "not_replayed"),
             not_reached=tuple(run_id for run_id in run_ids if run_id not in outcomes),
+            remarks=Counter(remark for outcome in in_order for remark in outcome.remarks),
         )
 
     def jobs(self, run_ids: Sequence[str], refused: Callable[[Outcome], None]) -> Iterator[Job]:

@@ -15,6 +15,7 @@ from typing import IO, Literal
 
 from reflight_otel.api import moves
 from reflight_otel.api.launch import Replayed, fork_command, replay_command
+from reflight_otel.api.outputs import has_answer
 from reflight_otel.api.programs import Program
 from reflight_otel.api.warm.pool import warm_pythons
 from reflight_otel.capture.settings import Settings
@@ -29,6 +30,7 @@ from reflight_otel.schemas.span import Recording
 
 _PYTHON = re.compile(r"python[\d.]*")
 _STDERR_KEPT = 300
+_CALLS_ALONE = "only the calls were compared, as neither stdout nor a final text was recorded"
 _GONE = "the run's folder is gone, as is that of every attempt of `run` and `gate`"
 
 
@@ -55,6 +57,8 @@ class Outcome:
     site: str | None = None
     field: str | None = None
     excerpt: str | None = None
+    remarks: tuple[str, ...] = ()
+    """What a match does not show."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +99,9 @@ def replay_run(job: Job) -> Outcome:
         return timed_out
     if not (stop := result.divergence):
         return Outcome(
-            run_id=run_id, state="matched_in_part" if result.stopped_early else "matched"
+            run_id=run_id,
+            state="matched_in_part" if result.stopped_early else "matched",
+            remarks=(*result.effects(), *[_CALLS_ALONE] * (not has_answer(job.recording))),
         )
     cause = cause_of(stop, job.recording)
     return Outcome(

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
+from reflight_otel.api.moves import into
 from reflight_otel.capture import seal
 from reflight_otel.capture.verify import State, verify
 from reflight_otel.schemas import attributes as attr
@@ -54,7 +55,7 @@ def portable_command(command: Sequence[str], project: Path) -> tuple[str, ...]:
         installed = os.path.dirname(word) == os.path.dirname(sys.executable)
         if installed or (position == 0 and shutil.which(name) == word):
             return name
-        if os.path.exists(value) or Path(value).is_relative_to(project):
+        if os.path.exists(value := into(value, project)) or Path(value).is_relative_to(project):
             return f"{flag}{equals}{{project}}/{os.path.relpath(value, project)}".removesuffix("/.")
         return word
 

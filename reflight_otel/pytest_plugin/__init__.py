@@ -7,6 +7,7 @@ from reflight_otel.pytest_plugin.hooks import (
     pytest_collection,
     pytest_configure,
     pytest_runtest_call,
+    pytest_terminal_summary,
 )
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "pytest_collection",
     "pytest_configure",
     "pytest_runtest_call",
+    "pytest_terminal_summary",
 ]

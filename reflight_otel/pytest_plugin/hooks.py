@@ -86,6 +86,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
 
 
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """pytest hides what a passing test said, such as that a tool ran for real."""
+    reports = terminalreporter.stats.get("passed", ())
+    said = (text for report in reports for _, text in report.get_sections("Captured reflight"))
+    for line in dict.fromkeys(line for text in said for line in text.splitlines()):
+        terminalreporter.write_line(f"reflight: {line}")
+
+
 @pytest.fixture
 def assert_golden_trace(request: pytest.FixtureRequest) -> Callable[..., None]:
     """Call it with a run: its steps must be those of the committed one."""

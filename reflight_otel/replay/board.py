@@ -11,6 +11,7 @@ import os
 import tempfile
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,7 @@ class Board:
         self._map = mmap.mmap(self._file, self._size)
         self._lock, self._pid = threading.RLock(), os.getpid()
         self._cursor = self._events
+        self._counted_to, self._counts = self._size, Counter[bytes]()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -93,8 +95,22 @@ class Board:
 
     def log(self, kind: str, value: Any) -> None:
         with self.locked():
-            line = json.dumps([kind, value]).encode() + b"\n"
-            os.pwrite(self._file, line, os.fstat(self._file).st_size)
+            self._append(kind, value)
+
+    def tally(self, kind: str, value: Any) -> int:
+        """Log it, and tell how often all processes together now have."""
+        with self.locked():
+            line = self._append(kind, value)
+            end = os.fstat(self._file).st_size
+            news = os.pread(self._file, end - self._counted_to, self._counted_to)
+            self._counts.update(news.splitlines(keepends=True))
+            self._counted_to = end
+            return self._counts[line]
+
+    def _append(self, kind: str, value: Any) -> bytes:
+        line = json.dumps([kind, value]).encode() + b"\n"
+        os.pwrite(self._file, line, os.fstat(self._file).st_size)
+        return line
 
     def entries(self, kind: str) -> list[Any]:
         with self.locked():

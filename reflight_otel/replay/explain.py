@@ -1,6 +1,7 @@
 """The wording of divergences."""
 
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +43,17 @@ class Divergence:
         )
 
     def error(self) -> ReplayDivergence:
-        return ReplayDivergence(str(self), self.step, self.site)
+        kind = PoolDivergence if _is_pool_worker() else ReplayDivergence
+        return kind(str(self), self.step, self.site)
+
+
+class PoolDivergence(ReplayDivergence, Exception):
+    """A pool's worker hands back only an `Exception`. It dies of any other, and the pool hangs."""
+
+
+def _is_pool_worker() -> bool:
+    library = sys.modules.get("multiprocessing")
+    return library is not None and "PoolWorker" in library.current_process().name
 
 
 def _named(kind: str, name: str, attributes: Attributes) -> str:

@@ -1,7 +1,6 @@
 """The policy that answers every call from a recording, and stops at anything else."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import NoReturn
@@ -55,7 +54,6 @@ class Replayer:
         self._lacks_rules: str | None = None
         self.use_rules(settings.redact)
         self._logged: set[tuple[str, str]] = set()
-        self._other_uses = Counter[str]()
         self._functions = {
             call.name
             for call in index.calls
@@ -216,14 +214,13 @@ class Replayer:
     def _may_run_unasked(self, name: str) -> bool:
         """As often as the recorded run did. One that was never sealed does not say."""
         self.check()
-        self._other_uses[name] += 1
         root = self.index.recording.root
         if self.options.live_tools or allows(self.options.allow_tools, name):
             return True
         if root is None or root.end_ns is None:
             return True
         recorded = root.json(attr.RUN_OTHER_USES, {}).get(name)
-        return isinstance(recorded, int) and self._other_uses[name] <= recorded
+        return isinstance(recorded, int) and self.board.tally("other_use", name) <= recorded
 
     def _allows(self, escape: Escape) -> bool:
         if escape.kind == "subprocess":

@@ -151,7 +151,7 @@ RUN_PARTS: Final = "reflight.run.parts"
 RUN_SOURCE: Final = "reflight.run.source"
 """On a run converted from another tool's record: `reflight`, `claude-code` or `otel`."""
 RUN_NO_REPLAY: Final = "reflight.run.no_replay"
-"""Why a converted run cannot be replayed, as a clause."""
+"""Why the run cannot be replayed, as a clause."""
 
 # On the spans of a converted run.
 SOURCE_FIELDS: Final = "reflight.source_fields"

@@ -1,6 +1,7 @@
 """A run replays in another folder, another time zone and another shell."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,20 @@ def test_in_a_copy_of_the_project_the_copys_code_is_judged(original, tmp_path):
     assert f"running the code in {original.path}" in said
 
 
+def test_a_command_follows_through_a_link_a_shell_and_a_left_environment(original, tmp_path):
+    (link := tmp_path / "link").symlink_to(original.path)
+    original.write(".venv/bin/python", f'#!/bin/sh\nexec {sys.executable} "$@"').chmod(0o755)
+    original.record(script=link / "agent.py")
+    original.reflight("record", "--", "sh", "-c", f"python {original.path}/agent.py")
+    original.reflight("record", "--", original.path / ".venv/bin/python", "agent.py")
+    original.write(".venv/bin/python", "#!/bin/sh\nexit 3")
+    without = shutil.ignore_patterns(".venv")
+    copy = Project(Path(shutil.copytree(original.path, tmp_path / "copy", ignore=without)))
+    copy.edit("agent.py", "Refund", "Cancel")
+    (group,) = copy.json("impact", status=1)["diverged"]
+    assert len(group["run_ids"]) == 3
+
+
 def test_a_moved_project_replays_and_promotes(original, tmp_path):
     original.record()
     moved = Project(original.path.rename(tmp_path / "moved"))
@@ -55,14 +70,16 @@ def test_a_zone_file_gives_its_name_and_its_rule(tmp_path):
     assert zones.described({"TZ": f":{file}"}) == "Asia/Tokyo JST-9"
 
 
-def test_a_case_keeps_the_projects_folders_of_the_python_path(original):
+def test_a_case_keeps_the_projects_folders_of_the_python_path(original, tmp_path):
+    (link := tmp_path / "link").symlink_to(original.path)
     original.write("src/shop.py", "")
     write_agent(original, "import shop\nprint(ask('hi'))")
-    path = {"PYTHONPATH": "src:/somewhere/else"}
-    original.record(env=path)
+    path = {"PYTHONPATH": f"{link}/src:/somewhere/else"}
+    original.record(env=path, script=link / "agent.py")
     original.reflight("promote", "last", env=path)
     case = load_case(original.path / "agent_tests/agent.yaml")
     assert case.env == {"PYTHONPATH": "{project}/src"}
+    assert case.command == ("python", "{project}/agent.py")
     original.reflight("test", env={"PYTHONPATH": None})
 
 

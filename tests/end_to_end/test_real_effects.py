@@ -1,6 +1,7 @@
 """What still runs for real in a replay is stopped where it is new, and said where it is not."""
 
 import sqlite3
+import textwrap
 from contextlib import closing
 
 import pytest
@@ -62,9 +63,11 @@ def test_such_a_call_runs_as_often_as_it_was_recorded_and_a_test_says_so(shop):
     shop.reflight("promote", "last", "--no-trials")
     said = shop.reflight("test").stdout
     assert "so it ran for real" in said and "the program changed shop.db" in said
+    assert "so it ran for real" in shop.run("pytest", "-q").stdout
+    assert "In 1 run that matched, agent.py" in shop.reflight("impact").stderr
     shop.edit("agent.py", "refund(2)", "refund(2); refund(3)")
     shop.replay(status=1)
-    assert refunds(shop) == [1, 2, 2, 2]
+    assert refunds(shop) == [1, 2, 2, 2, 2, 2]
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])
@@ -91,5 +94,33 @@ def test_a_replay_shows_the_line_of_output_that_changed_or_that_it_compared_none
     shop.instrument(env={"REFLIGHT_NAME": "bare"})
     shop.edit("agent.py", 'said["content"]', '"Wrong."')
     assert "not compared" in shop.replay(run="bare").stderr
+    assert "only the calls were compared" in shop.reflight("impact", "--name", "bare").stderr
     said = shop.replay(run="agent").stderr
     assert '"Refunded." → "Wrong."' in said and "tool prints" not in said
+
+
+def test_the_forks_of_a_block_share_one_allowance_and_their_pool_does_not_hang(shop):
+    program = f"""
+import multiprocessing, sys, reflight_otel
+from model import post
+with getattr(reflight_otel, sys.argv[1])():
+{textwrap.indent(AGENT, "    ")}
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        pool.map(refund, [2] * int(sys.argv[2]), chunksize=1)
+"""
+    shop.write("block.py", program)
+    assert "is not recorded" in shop.run("python", "block.py", "recording", 1).stderr
+    assert "so it ran for real" in shop.run("python", "block.py", "replaying", 1).stderr
+    assert "no such call" in shop.run("python", "block.py", "replaying", 2, status=1).stderr
+    assert refunds(shop) == [1, 2, 2, 2]
+
+
+def test_a_command_that_drops_the_start_up_hook_is_never_replayed_live(shop):
+    shop.write("start.sh", "PYTHONPATH=src python agent.py")
+    assert "nothing was recorded" in shop.reflight("record", "sh", "start.sh").stderr
+    assert "no Python process joined" in shop.replay(status=2).stderr
+    for words in (["env", "PYTHONPATH=src"], ["sh", "-c", "PYTHONPATH=src python agent.py"]):
+        assert "replaces PYTHONPATH" in shop.reflight("record", *words, "x", status=2).stderr
+    assert refunds(shop) == [1]
+    kept = ("sh", "-c", "PYTHONPATH=$PYTHONPATH:src python agent.py")
+    assert "1 model call" in shop.reflight("record", *kept).stderr
