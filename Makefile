@@ -14,9 +14,8 @@ test: $(VENV)/.test
 
 # What depends most on the interpreter, for an environment that is already set up.
 test-core:
-	$(BIN)/pytest -q -p no:cacheprovider tests/replay/test_{divergence,order}.py \
-		tests/capture/test_codec.py tests/instrument/test_{http,tools,draws,transparency}.py \
-		tests/end_to_end/test_processes.py $(ARGS)
+	$(BIN)/pytest -q -p no:cacheprovider tests/replay/test_order.py tests/capture/test_codec.py \
+		tests/instrument/test_{tools,draws,transparency}.py tests/end_to_end/test_processes.py $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

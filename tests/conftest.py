@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -36,6 +37,9 @@ def isolated_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("REFLIGHT_DIR", str(tmp_path / ".reflight"))
     monkeypatch.setenv("REFLIGHT_DEBUG", "1")
     monkeypatch.setenv("COLUMNS", "120")
+    # Nothing here speaks TLS, and every new client would read a whole bundle of certificates.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     for name, value in QUIET_LIBRARIES.items():
         monkeypatch.setenv(name, value)
     # Once a case file of this suite has run, our plugin keeps Pythons warm for the whole session.
@@ -60,6 +64,13 @@ def server(monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+def pytest_collection_finish():
+    """A worker has every framework loaded, which each search for a tool would walk through."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,9 +4,9 @@ import gc
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 
 from reflight_otel.capture.scope import Scope
 from reflight_otel.capture.usercode import is_user_code, short_path
@@ -14,6 +14,8 @@ from reflight_otel.instrument import trampoline, watches
 from reflight_otel.instrument.functions import catch, signature_of
 from reflight_otel.instrument.watches import Watch
 from reflight_otel.schemas.attributes import Capture
+
+_REFERENCES_FOLLOWED = 4
 
 
 @dataclass(slots=True)
@@ -36,6 +38,11 @@ class _Search:
 
 class _SearchedInThisRun(set[str]):
     pass
+
+
+class _Heap:
+    was_frozen = False
+    """Forking servers hide what they have loaded from the collector."""
 
 
 _searches: dict[str, _Search] = {}
@@ -86,7 +93,8 @@ def _search(names: set[str]) -> None:
 def _definitions(names: set[str]) -> dict[str, dict[int, list[FunctionType]]]:
     """By name and code: a closure is one definition, however many times it has been made."""
     found: dict[str, dict[int, list[FunctionType]]] = defaultdict(lambda: defaultdict(list))
-    for item in _functions():
+    # By `__name__` first: reading `__code__` is an audited event, which is slow during a replay.
+    for item in [item for item in _functions() if item.__name__ in names]:
         code = item.__code__
         if code.co_name in names and is_user_code(
             code.co_filename, item.__globals__.get("__name__")
@@ -97,13 +105,31 @@ def _definitions(names: set[str]) -> dict[str, dict[int, list[FunctionType]]]:
 
 def _functions() -> list[FunctionType]:
     functions = [item for item in gc.get_objects() if type(item) is FunctionType]
-    if gc.get_freeze_count():  # Forking servers hide what they have loaded from the collector.
-        for module in list(sys.modules.values()):
-            members = list(getattr(module, "__dict__", {}).values())
-            classes = [member for member in members if type(member) is type]
-            members += [member for cls in classes for member in list(vars(cls).values())]
-            functions += [member for member in members if type(member) is FunctionType]
+    _Heap.was_frozen = _Heap.was_frozen or gc.get_freeze_count() > 0  # Counting is a walk too.
+    if _Heap.was_frozen:
+        functions += _held_by_own_modules()
     return functions
+
+
+def _held_by_own_modules() -> Iterator[FunctionType]:
+    """Also those in classes, tables and decorators, as far as a few references lead."""
+    level: list[object] = []
+    for name, module in list(sys.modules.items()):
+        members = vars(module) if isinstance(module, ModuleType) else {}
+        if isinstance(file := members.get("__file__"), str) and is_user_code(file, name):
+            level += list(members.values())
+    seen: dict[int, object] = {}
+    for _ in range(_REFERENCES_FOLLOWED):
+        new = {id(item): item for item in level if gc.is_tracked(item) and id(item) not in seen}
+        seen |= new
+        yield from (item for item in new.values() if type(item) is FunctionType)
+        level = [inner for item in new.values() for inner in _inside(item)]
+
+
+def _inside(item: object) -> Iterable[object]:
+    if type(item) is FunctionType:
+        return item.__closure__ or ()
+    return () if issubclass(type(item), ModuleType) else gc.get_referents(item)
 
 
 def _catch(name: str, definitions: list[list[FunctionType]]) -> _Search:

@@ -82,6 +82,14 @@ def test_a_database_is_listed_if_it_is_written_and_not_if_it_is_read(shop, journ
     assert "the program changed shop.db\n" in shop.replay().stderr
 
 
+def test_a_tool_is_found_behind_a_decorator_in_a_frozen_heap(shop):
+    shop.edit("agent.py", "def refund", "@__import__('functools').cache\ndef refund")
+    shop.edit("agent.py", "# before", "import gc; gc.freeze()")
+    shop.record()
+    shop.replay()
+    assert refunds(shop) == [1]
+
+
 def test_an_unchangeable_argument_counts_though_the_model_did_not_supply_it(shop):
     shop.record()
     shop.edit("agent.py", "currency=Currency.EUR", "currency=Currency.USD")

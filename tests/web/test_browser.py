@@ -91,6 +91,7 @@ def test_from_the_list_to_the_failing_step_its_diff_and_a_test(page, live, fleet
     expect(page.locator("#divergence ins")).to_have_text(['"', ' USD"'])
 
     page.locator("#first .side").last.click()
+    expect(page.locator("#step-head")).to_contain_text("Step 2")  # So its scripts have run.
     page.get_by_role("button", name="Promote to test").click()
     expect(page.locator("#promoted")).to_contain_text("refund.yaml")
     expect(page.locator("#promoted")).to_contain_text("red until the bug is fixed")
