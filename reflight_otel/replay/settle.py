@@ -12,21 +12,28 @@ from reflight_otel.capture.flow import Flow, running_loop
 from reflight_otel.capture.lanes import thread_frames
 
 _GLANCE = 0.001
+_LONGEST_GLANCE = 0.05
+"""One that took longer met a pause of the whole program, such as a garbage collection."""
 _MOST_TURNS = 200
 _TURNS_OF_AN_OPAQUE_LOOP = 30
 
 
 async def until_quiet(flow: Flow, waiting: Collection[int], seconds: float) -> None:
     """`waiting` holds the threads that are themselves waiting for a turn."""
-    deadline = time.monotonic() + seconds
     while True:
+        began = time.monotonic()
         await _drain_loop(flow)
         before = _positions(waiting)
         if not before:
             return
         await flow.sleep(_GLANCE)
-        still = before == _positions(waiting) and not any(map(_wants_a_core, before))
-        if still or time.monotonic() > deadline:
+        # Positions last: reading a thread's state lets it run, and a new one has no position yet.
+        busy = any(map(_wants_a_core, before)) or any(
+            t.ident is None for t in threading.enumerate()
+        )
+        still = not busy and before == _positions(waiting)
+        seconds -= min(time.monotonic() - began, _LONGEST_GLANCE)
+        if still or seconds < 0:
             await _drain_loop(flow)
             return
 
