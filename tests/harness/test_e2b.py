@@ -12,6 +12,7 @@ from tests.support.e2b_server import E2BServer
 
 @pytest.fixture
 def service(monkeypatch):
+    monkeypatch.delenv("SSL_CERT_DIR")  # This SDK makes no client without certificates.
     with E2BServer() as running:
         for name, value in running.environment.items():
             monkeypatch.setenv(name, value)
