@@ -70,6 +70,13 @@ class Attempt:
         return self.outcome == Outcome.PASSED
 
     @property
+    def stopped_as(self) -> str | None:
+        """The label of an attempt that we ended, and not the agent."""
+        if self.outcome == Outcome.TIMED_OUT:
+            return "timeout"
+        return "diverged" if self.diverged else None
+
+    @property
     def run_id(self) -> str | None:
         return self.recording.run_id if self.recording else None
 

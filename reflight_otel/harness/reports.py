@@ -207,11 +207,8 @@ def _histogram(attempts: Sequence[Attempt]) -> list[Cause]:
 
 def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
     """What a run left undone when it crashed or was cut off is no cause of its own."""
-    if attempt.outcome == Outcome.TIMED_OUT or attempt.diverged:
-        yield (
-            "timeout" if attempt.outcome == Outcome.TIMED_OUT else "diverged",
-            str(attempt.problem),
-        )
+    if attempt.stopped_as:
+        yield attempt.stopped_as, str(attempt.problem)
         return
     findings = [f for f in attempt.run.findings if f.severity == "fail"] if attempt.run else []
     yield from ((finding.label, finding.detail) for finding in findings)

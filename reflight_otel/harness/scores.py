@@ -53,7 +53,10 @@ def score(batch: Batch) -> Scored:
 
 def labels_of(attempt: Attempt) -> tuple[str, ...]:
     findings = attempt.run.findings if attempt.run else ()
-    return tuple(sorted({finding.label for finding in findings if finding.severity == "fail"}))
+    labels = {finding.label for finding in findings if finding.severity == "fail"}
+    if attempt.stopped_as:
+        labels = labels - {"crash", "killed"} | {attempt.stopped_as}
+    return tuple(sorted(labels))
 
 
 def _determinism(attempts: Sequence[Attempt]) -> Sequence[bool] | str:

@@ -46,6 +46,7 @@ def test_a_sandbox_error_is_no_failure_but_a_timeout_is():
     report = report_of(batch_of(booking(), NO_SANDBOX, late))
     assert (report.n, report.pass_rate, report.sandbox_errors) == (2, 0.5, 1)
     assert [failure.cause for failure in report.failures] == ["timeout"]
+    assert [trial.labels for trial in report.trials] == [(), ("timeout",)]
     assert (report.cost_usd, report.cost_per_success) == (None, None)
     nothing = report_of(batch_of(NO_SANDBOX))
     assert (nothing.n, nothing.pass_rate, nothing.determinism) == (0, None, None)

@@ -5,6 +5,7 @@ import pytest
 from reflight_otel.api.store import load_recording
 from reflight_otel.capture.verify import verify
 from reflight_otel.exporters.recording_file import write_recording
+from reflight_otel.harness.scores import labels_of
 from reflight_otel.schemas.layout import Layout
 from tests.support.agents import write_agent
 from tests.support.attempts import attempt
@@ -64,6 +65,7 @@ def test_a_replay_is_recorded_anew_runs_no_tool_and_costs_nothing(project, recor
     done = attempt(project, CASE.format("replay"))
     assert (done.outcome, done.diverged, done.run.llm_calls) == ("failed", True, 2)
     assert "finished" in done.problem
+    assert labels_of(done) == ("diverged",)
 
 
 def test_live_tools_give_todays_result_without_any_network(project, recorded):
