@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 from reflight_otel.analysis.cosmetics import Cosmetics
-from reflight_otel.analysis.requests import Requests
 from reflight_otel.providers import semconv, wire
 from reflight_otel.providers.calls import api_of, request_of, response_of
+from reflight_otel.providers.repeats import Requests
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.messages import Message, Reasoning, Text, ToolRequest, ToolResult
@@ -88,7 +88,7 @@ class Contents:
     def _model_call(self, step: Step, span: Span, got: dict[str, Any]) -> Content:
         api, document = api_of(span), wire.mapping(None)
         if api and attr.REQUEST in span.payloads:
-            document, turns = self._requests.read(api, span.payloads[attr.REQUEST])
+            document, turns, _ = self._requests.read(api, span.payloads[attr.REQUEST])
             request = api.read_request("", document)
             system = Message("system", api.reader.system(document))
             said = self._said([system, *turns] if system.parts else turns, api.reader.message)

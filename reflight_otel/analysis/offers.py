@@ -7,10 +7,10 @@ from typing import Final, TypeAlias
 
 import orjson
 
-from reflight_otel.analysis.requests import TURN_KEYS, Requests
 from reflight_otel.analysis.rules.evidence import Asked
 from reflight_otel.providers import semconv, wire
 from reflight_otel.providers.apis import API_BY_ID, Api
+from reflight_otel.providers.repeats import TURN_KEYS, Requests
 from reflight_otel.schemas.messages import ToolDefinition
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.store.cells import Row

@@ -18,6 +18,7 @@ from reflight_otel.exporters.export_settings import (
 from reflight_otel.exporters.otlp_sender import Sender, transport_for
 from reflight_otel.exporters.send_errors import Loss
 from reflight_otel.providers.prices import load_prices
+from reflight_otel.providers.transcripts import Transcripts
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Recording, Span
@@ -47,10 +48,11 @@ def send_recordings(recordings: Iterable[Recording], endpoint: str) -> int:
 
 def _outgoing(recordings: Iterable[Recording]) -> Iterator[Span]:
     content, resource = content_setting(), resource_from_environment()
-    prices = load_prices(Layout.find())
+    prices, transcripts = load_prices(Layout.find()), Transcripts()
     for recording in recordings:
         for span in recording.spans:
-            sent = outgoing(replace(span, resource=span.resource or resource), content, prices)
+            placed = replace(span, resource=span.resource or resource)
+            sent = outgoing(placed, content, prices, transcripts)
             if sent.end_ns is None:
                 marked = {**sent.attributes, SEAL_OPEN: 1}
                 sent = replace(sent, end_ns=sent.start_ns, attributes=marked)

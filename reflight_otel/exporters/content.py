@@ -7,6 +7,7 @@ from typing import Final
 from reflight_otel.providers import semconv
 from reflight_otel.providers.genai import describe, describe_content
 from reflight_otel.providers.prices import Prices
+from reflight_otel.providers.transcripts import Transcripts
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.attributes import Kind
 from reflight_otel.schemas.span import Attributes, Event, Span, Value
@@ -35,10 +36,10 @@ _NOT_CONTENT: Final = frozenset(
 _HTTP_ERROR: Final = re.compile(r"HTTP \d{3}")
 
 
-def outgoing(span: Span, content: str = "full", prices: Prices | None = None) -> Span:
+def outgoing(span: Span, content: str, prices: Prices | None, transcripts: Transcripts) -> Span:
     """The span as it is sent: everything is in its attributes, and it has no payloads."""
     described = {} if span.kind is None else describe(span, prices)
-    said = {} if content == "none" else describe_content(span)
+    said = {} if content == "none" else describe_content(span, transcripts)
     if content == "full":
         return replace(span, attributes={**described, **said, **to_wire(span)}, payloads={})
     kept = _MESSAGES if content == "messages" else frozenset()

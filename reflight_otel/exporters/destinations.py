@@ -1,6 +1,7 @@
 """The places that an outbox delivers to. Each imports what it needs on the outbox's thread."""
 
 from contextlib import nullcontext, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final
 
 from reflight_otel.exporters.batching import BATCH_BYTES, batches, size_of
@@ -13,18 +14,26 @@ if TYPE_CHECKING:
     from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
     from reflight_otel.exporters.otlp_sender import Transport
+    from reflight_otel.providers.transcripts import Transcripts
 
 _LINGER_S: Final = 0.2
 
 
-def _outgoing(parcels: list[Parcel]) -> list[Span]:
-    from reflight_otel.exporters.content import outgoing, without_usage
+class _SpanDestination:
+    @cached_property
+    def _transcripts(self) -> "Transcripts":
+        from reflight_otel.providers.transcripts import Transcripts
 
-    sent = ((outgoing(parcel.span, parcel.content), parcel.counted_by) for parcel in parcels)
-    return [without_usage(span) if counted_by else span for span, counted_by in sent]
+        return Transcripts()
+
+    def _outgoing(self, parcels: list[Parcel]) -> list[Span]:
+        from reflight_otel.exporters.content import outgoing, without_usage
+
+        sent = ((outgoing(p.span, p.content, None, self._transcripts), p) for p in parcels)
+        return [without_usage(span) if parcel.counted_by else span for span, parcel in sent]
 
 
-class Endpoint:
+class Endpoint(_SpanDestination):
     linger_s = _LINGER_S
 
     def __init__(self, target: Target) -> None:
@@ -37,7 +46,7 @@ class Endpoint:
             from reflight_otel.exporters.otlp_sender import Sender, transport_for
 
             transport = self._transport = self._transport or transport_for(self._target)
-            sent = _outgoing(parcels)
+            sent = self._outgoing(parcels)
 
         def send(request: "otlp.ExportTraceServiceRequest") -> "otlp.ExportTraceServiceResponse":
             # gRPC's own threads and locks do not survive a fork during a call.
@@ -52,7 +61,7 @@ class Endpoint:
             self._transport.close()
 
 
-class Processors:
+class Processors(_SpanDestination):
     """The application's span processors.
 
     They batch by count, so they are flushed whenever they hold a batch's worth of our bytes. That
@@ -70,7 +79,7 @@ class Processors:
         with outbox.no_fork:
             from reflight_otel.exporters.otel_spans import to_sdk
 
-            sent = _outgoing(parcels)
+            sent = self._outgoing(parcels)
         losses = []
         for span in sent:
             size = size_of(span)

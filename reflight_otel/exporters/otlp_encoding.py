@@ -9,6 +9,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from reflight_otel.exporters.content import SCOPE, outgoing
 from reflight_otel.providers.prices import Prices
+from reflight_otel.providers.transcripts import Transcripts
 from reflight_otel.providers.wire import encodable
 from reflight_otel.schemas.span import Attributes, Span, Value
 
@@ -20,7 +21,8 @@ def export_request(
     spans: Iterable[Span], *, content: str = "full", prices: Prices | None = None
 ) -> ExportTraceServiceRequest:
     """A span that never ended has no end time, which OTLP writes as 0."""
-    return encode(outgoing(span, content, prices) for span in spans)
+    transcripts = Transcripts()
+    return encode(outgoing(span, content, prices, transcripts) for span in spans)
 
 
 def encode(sent: Iterable[Span]) -> ExportTraceServiceRequest:

@@ -74,7 +74,7 @@ class Api:
             latest.append(message)
             if message.role == "assistant" and not is_prefill:
                 break
-        parts = (part for message in _name_results(latest[::-1]) for part in message.parts)
+        parts = (part for message in name_results(latest[::-1], {}) for part in message.parts)
         return tuple(part for part in parts if isinstance(part, ToolResult))
 
     def read_request(self, path: str, document: Mapping[str, Any] | None) -> ModelRequest:
@@ -83,7 +83,7 @@ class Api:
         messages.extend(map(reader.message, reader.turns(fields)))
         return ModelRequest(
             self.model(path, fields),
-            tuple(_name_results([message for message in messages if message.parts])),
+            tuple(name_results([message for message in messages if message.parts], {})),
             self.declared_tools(fields),
             read_parameters(reader.settings(fields), reader.parameter_names),
         )
@@ -102,9 +102,11 @@ def _fields(document: Any) -> wire.Document:
     return dict(document) if isinstance(document, Mapping) else {}
 
 
-def _name_results(messages: list[Message]) -> list[Message]:
-    """Most formats give a result only the id of its call. Add the name, where the call is here."""
-    names: dict[str | None, str] = {}
+def name_results(messages: list[Message], names: dict[str | None, str]) -> list[Message]:
+    """Most formats give a result only the id of its call. Add the name, where the call is here.
+
+    `names` holds those of earlier calls by id, and gains the ones that are met.
+    """
     named = []
     for message in messages:
         parts = list(message.parts)

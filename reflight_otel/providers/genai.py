@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflight_otel.providers import semconv, wire
-from reflight_otel.providers.calls import api_of, provider_of, request_of, response_of
+from reflight_otel.providers.calls import api_of, provider_of, response_of
 from reflight_otel.providers.hosts import endpoint_of
 from reflight_otel.providers.prices import Prices
+from reflight_otel.providers.transcripts import Transcripts
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas import values
 from reflight_otel.schemas.attributes import Kind
@@ -46,10 +47,13 @@ def describe(
     return _exportable(found)
 
 
-def describe_content(span: Span) -> dict[str, Value]:
-    """What was said: parameters, messages and tool definitions, or a tool's input and output."""
+def describe_content(span: Span, transcripts: Transcripts | None = None) -> dict[str, Value]:
+    """What was said: parameters, messages and tool definitions, or a tool's input and output.
+
+    A caller with many spans passes the same `transcripts` for each.
+    """
     if span.kind == Kind.LLM:
-        return _conversation(span)
+        return _conversation(span, transcripts or Transcripts())
     if span.kind != Kind.TOOL:
         return {}
     found: dict[str, Value] = {}
@@ -95,19 +99,16 @@ def _error_type(span: Span, reported: str | None) -> str | None:
     return reported or (None if span.error is None else "_OTHER")
 
 
-def _conversation(span: Span) -> dict[str, Value]:
-    request, response = request_of(span), response_of(span)
-    # Only the leading ones are instructions: a later system message keeps its place.
-    roles = [message.role for message in request.messages]
-    start = next((i for i, role in enumerate(roles) if role != "system"), len(roles))
+def _conversation(span: Span, transcripts: Transcripts) -> dict[str, Value]:
+    request = transcripts.of(span)
     content = {
-        semconv.SYSTEM: [semconv.part_json(p) for m in request.messages[:start] for p in m.parts],
-        semconv.INPUT: list(map(semconv.message_json, request.messages[start:])),
-        semconv.OUTPUT: list(map(semconv.answer_json, response.choices)),
+        semconv.SYSTEM: list(map(semconv.part_json, request.instructions)),
+        semconv.OUTPUT: list(map(semconv.answer_json, response_of(span).choices)),
         semconv.TOOLS: list(map(semconv.tool_json, request.tools)),
     }
     return {
         **{semconv.REQUEST + name: value for name, value in request.parameters.items()},
+        **({semconv.INPUT: request.messages} if request.messages else {}),
         **{name: wire.dumps(entries) for name, entries in content.items() if entries},
     }
 

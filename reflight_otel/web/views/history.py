@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
-from reflight_otel.analysis.requests import Requests
 from reflight_otel.providers.calls import api_of, request_of
+from reflight_otel.providers.repeats import Requests
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.messages import Message, ModelRequest, ModelResponse, ToolRequest
 from reflight_otel.schemas.payload import shared_prefix
@@ -66,7 +66,7 @@ class History:
         api, instructions = api_of(span), list[Message]()
         read: Callable[[Any], Message]
         if api and attr.REQUEST in span.payloads:
-            document, entries = self._requests.read(api, span.payloads[attr.REQUEST])
+            document, entries, _ = self._requests.read(api, span.payloads[attr.REQUEST])
             request, read = api.read_request("", document), api.reader.message
             if parts := api.reader.system(document):
                 instructions.append(Message("system", parts))

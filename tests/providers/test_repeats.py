@@ -3,8 +3,8 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reflight_otel.analysis.requests import Requests
 from reflight_otel.providers.apis import API_BY_ID
+from reflight_otel.providers.repeats import Requests
 from reflight_otel.schemas.payload import Payload, Splitter
 from tests.analysis.agents import TOOLS
 

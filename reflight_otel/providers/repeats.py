@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections import deque
 from itertools import accumulate
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from reflight_otel.providers import wire
 from reflight_otel.providers.apis import Api
@@ -24,6 +24,8 @@ class Body(NamedTuple):
     """The request, whose conversation lacks the turns that were skipped."""
     turns: list[object]
     """The whole conversation. A skipped turn is the very object that was read before."""
+    made: list[Any]
+    """What the caller made of each turn that was skipped. It may add to this for the others."""
 
 
 class _Seen(NamedTuple):
@@ -33,6 +35,7 @@ class _Seen(NamedTuple):
     """Up to the conversation's opening bracket."""
     turn_ends: list[int]
     turns: list[object]
+    made: list[Any]
 
 
 class Requests:
@@ -59,22 +62,24 @@ class Requests:
         if base and kept:
             head, start = base.head, base.turn_ends[kept - 1]
             turn_ends, turns = base.turn_ends[:kept], base.turns[:kept]
+            made = base.made[:kept]
         else:
-            head, turn_ends, turns = _head(b"".join(pieces)), [], []
+            head, turn_ends, turns, made = _head(b"".join(pieces)), [], [], []
             start = len(head)
         first = bisect_right(piece_ends, start)
         rest = b"".join(pieces[first:])[start - (piece_ends[first - 1] if first else 0) :]
         ends = _item_ends(rest)
         document = wire.loads(head + rest.lstrip(b" \t\r\n,"))
-        new = api.reader.turns(document) if isinstance(document, dict) else None
-        if new is None or len(new) != len(ends):
+        new = api.reader.turns(wire.mapping(document))
+        key = head.rsplit(b'"', 2)[1].decode()
+        if new is not wire.mapping(document).get(key) or len(new) != len(ends):
             raise ValueError("the array is not the conversation")
         turn_ends += (start + end for end in ends)
         turns += new
         if base and kept * 2 > len(base.turns):
             self._recent = deque((s for s in self._recent if s is not base), _REMEMBERED)
-        self._recent.appendleft(_Seen(pieces, piece_ends, head, turn_ends, turns))
-        return Body(document, turns)
+        self._recent.appendleft(_Seen(pieces, piece_ends, head, turn_ends, turns, made))
+        return Body(document, turns, made)
 
     def _nearest(self, pieces: tuple[bytes, ...]) -> tuple[_Seen | None, int, int]:
         """The request that shares the most, with how many pieces and how many whole turns."""
@@ -87,7 +92,7 @@ class Requests:
 
 def _whole(api: Api, data: bytes) -> Body:
     document = wire.mapping(wire.loads(data))
-    return Body(document, list(api.reader.turns(document)))
+    return Body(document, list(api.reader.turns(document)), [])
 
 
 def _head(data: bytes) -> bytes:
