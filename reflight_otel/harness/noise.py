@@ -9,7 +9,7 @@ therefore use up none of each other's allowance, as they would if it were divide
 import random
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import combinations
+from itertools import combinations, compress
 from math import comb
 from typing import NamedTuple
 
@@ -59,10 +59,17 @@ def chances_of_worsening(axes: Mapping[str, Marks]) -> dict[str, float]:
 
 def chance_of_growth(before: Sequence[float], now: Sequence[float]) -> float:
     """How often chance makes the later batch's mean as large as it is."""
-    values, deals = [*before, *now], _deals(len(before), len(now))
+    values, deals = [*before, *now], _flags(len(before), len(now))
     seen = sum(now) * (1 - 1e-9)  # The same values in another order may sum a little lower.
-    totals = (sum(v for place, v in enumerate(values) if deal >> place & 1) for deal in deals)
+    totals = (sum(compress(values, dealt)) for dealt in deals)
     return sum(total >= seen for total in totals) / len(deals)
+
+
+@lru_cache(maxsize=8)
+def _flags(before: int, now: int) -> tuple[bytes, ...]:
+    """The deals, with a byte for each bit."""
+    places = range(before + now)
+    return tuple(bytes(deal >> place & 1 for place in places) for deal in _deals(before, now))
 
 
 @lru_cache(maxsize=8)

@@ -8,6 +8,8 @@ import openai
 import pytest
 
 from reflight_otel import recording, replaying, tool
+from reflight_otel.api.access import reading
+from reflight_otel.api.lookup import stored_recording
 from reflight_otel.api.replay_blocks import replay_block
 from reflight_otel.api.replays import Replay
 from reflight_otel.api.store import load_recording
@@ -234,6 +236,8 @@ def test_two_hundred_random_task_graphs_replay():
     for graph in graphs:
         with recording() as handle:
             recorded.append((handle.run_id, asyncio.run(run(graph))))
-    for graph, (run_id, log) in zip(graphs, recorded, strict=True):
-        with replaying(run_id):
+    with reading(Layout.find()) as store:  # Once: opening it takes longer than a replay.
+        loaded = [(stored_recording(store, run_id)[0], log) for run_id, log in recorded]
+    for graph, (stored, log) in zip(graphs, loaded, strict=True):
+        with replayed(stored):
             assert asyncio.run(run(graph)) == log
