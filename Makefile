@@ -10,7 +10,7 @@ demo: $(VENV)/.demo
 	$(BIN)/reflight demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 # What depends most on the interpreter, for an environment that is already set up.
 test-core:
