@@ -47,13 +47,13 @@ def describe(
     return _exportable(found)
 
 
-def describe_content(span: Span, transcripts: Transcripts | None = None) -> dict[str, Value]:
+def describe_content(span: Span, transcripts: Transcripts) -> dict[str, Value]:
     """What was said: parameters, messages and tool definitions, or a tool's input and output.
 
     A caller with many spans passes the same `transcripts` for each.
     """
     if span.kind == Kind.LLM:
-        return _conversation(span, transcripts or Transcripts())
+        return _conversation(span, transcripts)
     if span.kind != Kind.TOOL:
         return {}
     found: dict[str, Value] = {}

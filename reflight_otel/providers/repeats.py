@@ -69,10 +69,10 @@ class Requests:
         first = bisect_right(piece_ends, start)
         rest = b"".join(pieces[first:])[start - (piece_ends[first - 1] if first else 0) :]
         ends = _item_ends(rest)
-        document = wire.loads(head + rest.lstrip(b" \t\r\n,"))
-        new = api.reader.turns(wire.mapping(document))
+        document = wire.mapping(wire.loads(head + rest.lstrip(b" \t\r\n,")))
+        new = api.reader.turns(document)
         key = head.rsplit(b'"', 2)[1].decode()
-        if new is not wire.mapping(document).get(key) or len(new) != len(ends):
+        if new is not document.get(key) or len(new) != len(ends):
             raise ValueError("the array is not the conversation")
         turn_ends += (start + end for end in ends)
         turns += new

@@ -30,7 +30,7 @@ class Transcript(NamedTuple):
 class _Line(NamedTuple):
     message: Message
     text: str
-    calls: list[tuple[str | None, str]]
+    calls: Sequence[tuple[str | None, str]]
     """The id and name of each tool that it asks for."""
 
 
@@ -64,7 +64,7 @@ class Transcripts:
 
 def _line(message: Message) -> _Line:
     calls = [(p.id, p.name) for p in message.parts if isinstance(p, ToolRequest) and p.id]
-    return _Line(message, wire.dumps(semconv.message_json(message)), list(calls))
+    return _Line(message, wire.dumps(semconv.message_json(message)), calls)
 
 
 def _written(lines: list[_Line]) -> tuple[list[Part], str]:

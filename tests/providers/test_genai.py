@@ -5,6 +5,7 @@ import pytest
 from reflight_otel.providers.genai import describe, describe_content
 from reflight_otel.providers.prices import Prices
 from reflight_otel.providers.rates import Rates
+from reflight_otel.providers.transcripts import Transcripts
 from reflight_otel.schemas import attributes as attr
 from tests.providers.spans import llm_span, span_of
 
@@ -53,7 +54,7 @@ def test_a_tool_call_is_described_in_plain_json():
         response=b"1\n2\n",
         error={"$type": "exception", "class": "builtins:KeyError", "value": "x"},
     )
-    assert {**describe(span, None), **describe_content(span)} == {
+    assert {**describe(span, None), **describe_content(span, Transcripts())} == {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": "pair",
         "gen_ai.tool.call.id": "c",

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from reflight_otel.providers.apis import API_BY_ID, classify
 from reflight_otel.providers.genai import describe, describe_content
 from reflight_otel.providers.prices import Prices
+from reflight_otel.providers.transcripts import Transcripts
 from reflight_otel.schemas import attributes as attr
 from tests.providers.spans import span_of
 from tests.providers.test_requests import REQUESTS
@@ -40,7 +41,7 @@ def check(api_id, request, response):
 
 
 def assert_exportable(span):
-    content = describe_content(span)
+    content = describe_content(span, Transcripts())
     # orjson refuses what an exporter would: lone surrogates and integers beyond 64 bits.
     assert orjson.loads(orjson.dumps({**describe(span, Prices()), **content}))
     for name, text in content.items():

@@ -6,6 +6,7 @@ import pytest
 
 from reflight_otel.providers.calls import api_of, provider_of, request_of, response_of
 from reflight_otel.providers.genai import describe, describe_content
+from reflight_otel.providers.transcripts import Transcripts
 from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.messages import Other
 from tests.providers.spans import sample_traffic, span_of
@@ -42,7 +43,11 @@ def test_every_exchange_reads_as_expected(traffic):
 def test_content_follows_the_conventions_schemas(traffic, attribute, definition):
     schema = json.loads((shared_data("genai-schemas") / f"gen-ai-{definition}.json").read_text())
     validator = jsonschema.Draft202012Validator(schema)
-    found = [text for _, span, _ in traffic if (text := describe_content(span).get(attribute))]
+    found = [
+        text
+        for _, span, _ in traffic
+        if (text := describe_content(span, Transcripts()).get(attribute))
+    ]
     assert len(found) > 10
     for text in found:
         validator.validate(json.loads(text))
@@ -53,7 +58,7 @@ def test_attributes_alone_read_like_the_bodies(traffic):
         return [(message.role, part) for message in request.messages for part in message.parts]
 
     for name, span, _ in traffic:
-        imported = span_of({**describe(span, None), **describe_content(span)})
+        imported = span_of({**describe(span, None), **describe_content(span, Transcripts())})
         asked, answered = request_of(span), response_of(span)
         assert flat(request_of(imported)) == flat(asked), name
         assert replace(request_of(imported), messages=()) == replace(asked, messages=()), name
