@@ -67,7 +67,7 @@ class FunctionTool:
             return body()
         request = None
         with shielded(scope):
-            request = scope.state(ToolRequests).claim(self.name, arguments, capture)
+            request = scope.state(ToolRequests).claim(scope, self.name, arguments, capture)
         if capture == Capture.DISCOVERED:
             if request is None:
                 self._note_other_use(scope)

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 from reflight_otel.capture import codec
@@ -38,6 +39,7 @@ class Answer:
     tools: Mapping[str, ToolDefinition]
     watches: Mapping[str, Watch]
     forced: str | None
+    lane: str
     chunks: list[bytes] = field(default_factory=list)
     over: bool = False
     chunks_read: int = 0
@@ -57,10 +59,13 @@ class Requested:
     declared: ToolDefinition | None
     forced: bool
     within: str | None
+    lane: str
+    """The thread or task that the model was called in."""
     calls: int = 0
     """How many calls have been taken for its answer."""
     settled: bool = False
     """One of them had its id or its arguments."""
+    by_id: bool = False
 
     @property
     def parameters(self) -> frozenset[str]:
@@ -92,7 +97,7 @@ class ToolRequests:
             self._known.update(found)
             self._tools.update(tools)
             forced = api.forced_tool(document) if tools else None
-            answer = Answer(api, scope.within, tools, found, forced)
+            answer = Answer(api, scope.within, tools, found, forced, scope.lane.path)
             self._answers.append(answer)
         return answer
 
@@ -125,35 +130,38 @@ class ToolRequests:
                 self._tools.get(found.name),
                 found.name == answer.forced,
                 answer.within,
+                answer.lane,
             )
             answer.requests.append(request)
             self._open.append(request)
 
     def claim(
-        self, name: str, arguments: Any, capture: str, call_id: str | None = None
+        self, scope: Scope, name: str, arguments: Any, capture: str, call_id: str | None = None
     ) -> Requested | None:
         """The request that a call answers, if any."""
         with self._lock:
             self._read_answers()
             if not self._open:
                 return None
-            request, sure = self._find(name, arguments, capture, call_id)
+            request, sure = self._find(scope.lane.path, name, arguments, capture, call_id)
             if request:
                 request.calls += 1
                 request.settled |= sure
+                request.by_id |= bool(call_id) and call_id == request.id
                 self._caught.add(request.name)
                 if len(self._answered) < _MOST_OPEN:
                     self._answered.add((request.name, frozenset(_leaves(request.arguments))))
             return request
 
     def _find(
-        self, name: str, arguments: Any, capture: str, call_id: str | None
+        self, lane: str, name: str, arguments: Any, capture: str, call_id: str | None
     ) -> tuple[Requested | None, bool]:
         newest_first = self._open[::-1]
         if by_id := next((r for r in newest_first if call_id and r.id == call_id), None):
             return by_id, True
         given = _leaves(read_plain(codec.encode(arguments, for_matching=True).data))
         named = [request for request in self._open if request.name == name]
+        named.sort(key=lambda request: _distance(lane, request.lane))
         # The request with the most in common first, so that parallel calls each find their own.
         fitting = [r for r in named if _leaves(r.arguments) <= given]
         fitting.sort(key=lambda r: (r.settled, -len(_leaves(r.arguments))))
@@ -181,8 +189,18 @@ class ToolRequests:
 
         if request := next(filter(is_its_request, self._open), None):
             self._open.remove(request)
-            if not request.calls:
+            if not (request.calls or self._take_back_call(request)):
                 _infer(scope, request, result, did_not_run=self._did_not_run(request, result))
+
+    def _take_back_call(self, request: Requested) -> bool:
+        """Its call may have been taken for the answer to an equal request, which is still open."""
+        for twin in self._open:
+            equal = (twin.name, twin.arguments) == (request.name, request.arguments)
+            if equal and twin.calls and not twin.by_id:
+                twin.calls -= 1
+                twin.settled &= twin.calls > 0
+                return True
+        return False
 
     def _did_not_run(self, request: Requested, result: ToolResult) -> bool:
         """Only on evidence, since a replay would run whatever else did the work."""
@@ -217,6 +235,12 @@ class ToolRequests:
             watched = watch.ready and (proven or not watch.rejects(request.arguments))
             if request.declared and not (request.calls or watched or for_output):
                 _infer(scope, request, None, did_not_run=False)
+
+
+def _distance(lane: str, other: str) -> tuple[int, bool]:
+    """Least for the same thread or task, and then for those with most ancestors in common."""
+    same = map(str.__eq__, lane.split("."), other.split("."))
+    return -sum(takewhile(bool, same)), lane != other
 
 
 def _leaves(value: Any) -> set[str]:

@@ -55,7 +55,7 @@ class Invocation:
         if not tool.claimed:
             with shielded(scope):
                 requests = scope.state(ToolRequests)
-                request = requests.claim(tool.name, tool.arguments, tool.capture, call_id)
+                request = requests.claim(scope, tool.name, tool.arguments, tool.capture, call_id)
                 call_id = call_id or (request.id if request else None)
         attributes = {attr.TOOL_CAPTURE: str(tool.capture), attr.TOOL_CALL_ID: call_id or ""}
         encoded = codec.encode(tool.arguments, for_matching=True)
