@@ -12,7 +12,7 @@ from reflight_otel.schemas.span import Span
 
 def moved(word: str, old: Path, new: Path) -> str:
     """A path, a flag or a line for a shell, as it reads once the folder `old` is at `new`."""
-    whole = rf"""(?:^|(?<=[\s=:'"])){re.escape(str(old))}(?=[/\s:;'"]|$)"""
+    whole = rf"""(?:^|(?<=[\s=:'"])){re.escape(str(old))}(?=[/\s:;&|)'"]|$)"""
     return re.sub(whole, lambda _: str(new), word)
 
 

@@ -16,6 +16,8 @@ from reflight_otel.schemas.errors import ReflightError, ReplayRefused
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Recording
 
+PYTHON = re.compile(r"(python|pypy)[\d.]*")
+SHELLS = ("sh", "bash", "dash", "zsh")
 _REMEDY = "Give the command after --, or a function with --agent module:function."
 _MASK = re.compile("REDACTED_[A-Z]+|▮▮▮redacted")
 _LONGEST_VARIABLE = 100_000

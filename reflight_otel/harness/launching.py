@@ -3,16 +3,16 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from reflight_otel.api import handover
-from reflight_otel.api.programs import Program, function_command, program_for
+from reflight_otel.api.programs import SHELLS, Program, function_command, program_for
 from reflight_otel.capture.settings import Settings
 from reflight_otel.exporters.events import FILE_NAME
 from reflight_otel.exporters.recording_file import read_recording
 from reflight_otel.harness.cases import CLAUDE_CODE, RECORDING_SUFFIX, Case, Mode
-from reflight_otel.harness.world import search_path
+from reflight_otel.harness.world import search_path, with_project
 from reflight_otel.replay.options import Options
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.span import Recording
@@ -31,7 +31,7 @@ def command_of(
             f"{case.path} does not say what to run. Add `command: [python, agent.py]`, "
             "or `agent: module:function`; for Reflight's sessions, set reflight_agent in pytest."
         )
-    words = [word.replace("{project}", str(project)) for word in case.command]
+    words = _with_project(case.command, str(project))
     is_python = bool(PYTHON.fullmatch(words[0]))
     for position, word in enumerate(words):
         if word.endswith(".py") if is_python else position == 0 and os.sep in word:
@@ -41,6 +41,16 @@ def command_of(
                 words[position] = str(script)
             break
     return [python, *words[1:]] if is_python else words
+
+
+def _with_project(command: Sequence[str], project: str) -> list[str]:
+    """In a line for a shell, the folder is quoted."""
+    words: list[str] = []
+    for word in command:
+        has_shell = any(os.path.basename(earlier) in SHELLS for earlier in words)
+        is_line = has_shell and re.fullmatch(r"-[a-z]*c", words[-1])
+        words.append(with_project(word, project) if is_line else word.replace("{project}", project))
+    return words
 
 
 def home_of(case: Case, project: Path) -> Path:

@@ -31,6 +31,17 @@ def test_in_a_copy_of_the_project_the_copys_code_is_judged(original, tmp_path):
     assert f"running the code in {original.path}" in said
 
 
+def test_a_promoted_shell_line_runs_the_copys_code(original, tmp_path):
+    (link := tmp_path / "link").symlink_to(original.path)
+    original.reflight("record", "--", "sh", "-c", f"(cd {original.path}&& python {link}/agent.py)")
+    original.reflight("promote", "last", "--name", "shell", "--no-trials")
+    assert str(tmp_path) not in (original.path / "agent_tests/shell.yaml").read_text()
+    copy = Project(Path(shutil.copytree(original.path, tmp_path / "a copy")))
+    copy.reflight("test")
+    copy.edit("agent.py", "Refund", "Cancel")
+    assert "Cancel" in copy.reflight("test", status=1).stdout
+
+
 def test_a_command_follows_through_a_link_a_shell_and_a_left_environment(original, tmp_path):
     (link := tmp_path / "link").symlink_to(original.path)
     original.write(".venv/bin/python", f'#!/bin/sh\nexec {sys.executable} "$@"').chmod(0o755)
