@@ -1,11 +1,10 @@
 """Records or replays a command. The launcher holds the run's root, and judges a replay."""
 
 import os
-import re
 import secrets
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +14,7 @@ from reflight_otel.api.child import Finished, Launch, run_command, run_launch
 from reflight_otel.api.exits import Exit
 from reflight_otel.api.outputs import Outputs, outputs_of
 from reflight_otel.api.programs import Program
+from reflight_otel.api.reachable import check_reachable
 from reflight_otel.api.replays import Replay
 from reflight_otel.api.sinks import sink_for
 from reflight_otel.api.warm import doubts, pool
@@ -31,8 +31,6 @@ from reflight_otel.schemas.errors import ReflightError, ReplayRefused
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Attributes, Recording
 
-_PYTHON = re.compile(r"(python|pypy)[\d.]*")
-_REPLACES_PATH = re.compile(r"(?<![\w$])PYTHONPATH=(?!\S*\$\{?PYTHONPATH)")
 _STOPPED_BY_THE_USER = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 
 
@@ -69,7 +67,7 @@ def record_command(
 ) -> Recorded:
     """The journal is closed afterwards, but not folded."""
     command, cwd = program.command, program.cwd
-    _check_reachable(command)
+    check_reachable(program)
     for setting in settings.tools:
         named_tools.parse(setting)
     # With the seed that it had, a replay iterates over sets in the same order.
@@ -119,7 +117,7 @@ def replay_command(
     errors_to: int = 2,
 ) -> Replayed:
     """Within `warm_pythons()`, it may be a fork of a Python that has the libraries loaded."""
-    _check_reachable(program.command)
+    check_reachable(program)
     play = partial(_replay, recording, program, options, settings, should_end)
     pythons = pool.active()
     if pythons is None or echo_to is not None or not _may_run_twice(options):
@@ -176,8 +174,8 @@ def _replay(
         if not replay.board.entries("joined"):
             raise ReplayRefused(
                 f"{program.command[0]} ended with status {finished.status} without joining the "
-                "replay. The command must start a Python that has reflight-otel, and keep "
-                "PYTHONPATH."
+                "replay, so whatever it did was live. The command must start a Python that has "
+                "reflight-otel, and keep PYTHONPATH."
             )
         return Replayed(
             replay.conclude(exit_status=finished.status),
@@ -232,26 +230,3 @@ def hangs_after_stop(replay: Replay) -> Callable[[], bool]:
         return bool(deadline) and time.monotonic() > deadline[0]
 
     return check
-
-
-def _check_reachable(command: Sequence[str]) -> None:
-    """Without the start-up hook, the program would run unobserved."""
-    is_wrapped = os.path.basename(command[0]) in ("env", "sh", "bash", "zsh")
-    if is_wrapped and any(map(_REPLACES_PATH.search, command)):
-        raise ReflightError(
-            "the command replaces PYTHONPATH, which holds the hook that reflight starts from; "
-            "set it before the word reflight instead"
-        )
-    for position, word in enumerate(command):
-        if _PYTHON.fullmatch(os.path.basename(word)):
-            words = iter(command[position + 1 :])
-            for flag in words:
-                if found := re.fullmatch(r"-[bBdiOPqRsuvx]*([IES])\w*", flag):
-                    raise ReflightError(
-                        f"python -{found[1]} ignores the hook that reflight starts from; "
-                        "run it without that flag"
-                    )
-                if flag in ("-X", "-W"):
-                    next(words, None)
-                elif not flag.startswith("-") or flag[:2] in ("-c", "-m"):
-                    return

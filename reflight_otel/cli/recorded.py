@@ -1,6 +1,7 @@
 """What `record` and `fork` say once the command has ended."""
 
 from reflight_otel.api.notices import notify
+from reflight_otel.api.reachable import NO_CALLS
 from reflight_otel.api.store import open_store
 from reflight_otel.cli import render
 from reflight_otel.schemas.errors import ReflightError
@@ -32,5 +33,7 @@ def report_recorded(run_id: str, *, as_json: bool) -> None:
         notify("a recording() block or a server's request is a run of its own, with its own calls")
         render.hint(f"Next: {render.next_command('runs')}")
         return
+    if not run.steps:
+        notify(NO_CALLS)
     render.hint(f"Next: {render.next_command('show', run_id[:8])}")
     render.hint(f"      {render.next_command('replay', run_id[:8])}")

@@ -3,6 +3,7 @@
 from reflight_otel.api.launch import Replayed
 from reflight_otel.api.notices import notify
 from reflight_otel.api.outputs import has_answer
+from reflight_otel.api.reachable import NO_CALLS
 from reflight_otel.cli import render
 from reflight_otel.cli.recorded import calls
 from reflight_otel.schemas.difference import ABSENT
@@ -35,6 +36,8 @@ def report_replayed(
         return
     output = "; the same output" if replayed.same_stdout else ""
     notify(f"replay matched: {made}{output}")
+    if not recording.calls:
+        notify(NO_CALLS)
     if replayed.outputs and not replayed.same_stdout:
         change = replayed.outputs.change()
         why = ", as it does if a tool prints" if change.after is ABSENT else ""

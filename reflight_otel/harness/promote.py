@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from reflight_otel.api.programs import function_command, program_for
+from reflight_otel.api.reachable import NO_CALLS
 from reflight_otel.exporters.files import write_file
 from reflight_otel.exporters.recording_file import write_recording
 from reflight_otel.harness.assertions.subject import Subject
@@ -89,6 +90,8 @@ def promote(
         bench = Bench.at(project, Layout.find()) if trials and program else None
         added, more = _pins(case, source, copy, bench, project, same_program=not command)
     to_do = [*more] if failed else []
+    if not recording.calls:
+        notes.append(NO_CALLS)
     if _is_attempt(recording):
         notes.append(_OF_AN_ATTEMPT)
         to_do.append(_OF_AN_ATTEMPT)

@@ -124,7 +124,8 @@ with getattr(reflight_otel, sys.argv[1])():
 
 
 def test_a_command_that_drops_the_start_up_hook_is_never_replayed_live(shop):
-    shop.write("start.sh", "PYTHONPATH=src python agent.py")
+    shop.write("inner.sh", "PYTHONPATH=src python agent.py")
+    shop.write("start.sh", "sh inner.sh")
     assert "nothing was recorded" in shop.reflight("record", "sh", "start.sh").stderr
     assert "no Python process joined" in shop.replay(status=2).stderr
     for words in (["env", "PYTHONPATH=src"], ["sh", "-c", "PYTHONPATH=src python agent.py"]):
@@ -132,3 +133,11 @@ def test_a_command_that_drops_the_start_up_hook_is_never_replayed_live(shop):
     assert refunds(shop) == [1]
     kept = ("sh", "-c", "PYTHONPATH=$PYTHONPATH:src python agent.py")
     assert "1 model call" in shop.reflight("record", *kept).stderr
+
+
+def test_a_run_with_no_call_is_said_to_prove_nothing(shop):
+    shop.write("inner.sh", "PYTHONPATH=src python -c pass")
+    shop.write("start.sh", "python -c pass; sh inner.sh")
+    for words in (["record", "sh", "start.sh"], ["replay", "last"], ["promote", "last"]):
+        done = shop.reflight(*words)
+        assert "the run has no calls" in done.stderr + done.stdout, words
