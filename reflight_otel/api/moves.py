@@ -9,10 +9,14 @@ from reflight_otel.schemas import attributes as attr
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Span
 
+# What stands around a path in a flag or a line for a shell.
+_STARTS = r"""(?<![^\s=:'"])"""
+_ENDS = r"""\s:;&|"')"""
+
 
 def moved(word: str, old: Path, new: Path) -> str:
     """A path, a flag or a line for a shell, as it reads once the folder `old` is at `new`."""
-    whole = rf"""(?:^|(?<=[\s=:'"])){re.escape(str(old))}(?=[/\s:;&|)'"]|$)"""
+    whole = f"{_STARTS}{re.escape(str(old))}(?=[/{_ENDS}]|$)"
     return re.sub(whole, lambda _: str(new), word)
 
 
@@ -24,6 +28,11 @@ def into(word: str, project: Path) -> str:
         if (real := Path(os.path.realpath(outer))).is_relative_to(project):
             return str(real / Path(word).relative_to(outer))
     return word
+
+
+def line_into(line: str, project: Path) -> str:
+    """`into`, for each path in a line for a shell."""
+    return re.sub(f"{_STARTS}/[^{_ENDS}]+", lambda path: into(path[0], project), line)
 
 
 def followed(word: str, root: Span, store: Layout | None) -> str:

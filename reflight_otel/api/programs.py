@@ -17,6 +17,7 @@ from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Recording
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*")
+CPYTHON = re.compile(r"python[\d.]*")
 SHELLS = ("sh", "bash", "dash", "zsh")
 _REMEDY = "Give the command after --, or a function with --agent module:function."
 _MASK = re.compile("REDACTED_[A-Z]+|▮▮▮redacted")

@@ -16,7 +16,7 @@ from typing import IO, Literal
 from reflight_otel.api import moves
 from reflight_otel.api.launch import Replayed, fork_command, replay_command
 from reflight_otel.api.outputs import has_answer
-from reflight_otel.api.programs import Program
+from reflight_otel.api.programs import CPYTHON, Program
 from reflight_otel.api.warm.pool import warm_pythons
 from reflight_otel.capture.settings import Settings
 from reflight_otel.harness.causes import cause_of
@@ -28,7 +28,6 @@ from reflight_otel.schemas.errors import ReflightError, ReplayRefused
 from reflight_otel.schemas.layout import Layout
 from reflight_otel.schemas.span import Recording
 
-_PYTHON = re.compile(r"python[\d.]*")
 _STDERR_KEPT = 300
 _CALLS_ALONE = "only the calls were compared, as neither stdout nor a final text was recorded"
 _GONE = "the run's folder is gone, as is that of every attempt of `run` and `gate`"
@@ -217,7 +216,7 @@ def _here(job: Job) -> Program:
         )
     moved = partial(moves.moved, old=home, new=copy)
     first, *rest = program.command
-    if _PYTHON.fullmatch(name := os.path.basename(first)):
+    if CPYTHON.fullmatch(name := os.path.basename(first)):
         first = sys.executable
     elif os.path.isabs(first) and not os.path.exists(first := moved(first)):
         first = name

@@ -17,7 +17,7 @@ from reflight_otel.replay.options import Options
 from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.span import Recording
 
-PYTHON = re.compile(r"python3?")
+_BARE_PYTHON = re.compile(r"python3?")
 
 
 def command_of(
@@ -32,7 +32,7 @@ def command_of(
             "or `agent: module:function`; for Reflight's sessions, set reflight_agent in pytest."
         )
     words = _with_project(case.command, str(project))
-    is_python = bool(PYTHON.fullmatch(words[0]))
+    is_python = bool(_BARE_PYTHON.fullmatch(words[0]))
     for position, word in enumerate(words):
         if word.endswith(".py") if is_python else position == 0 and os.sep in word:
             homes = (home_of(case, project), case.path.absolute().parent)

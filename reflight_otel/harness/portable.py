@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-from reflight_otel.api.moves import into, moved
+from reflight_otel.api.moves import into, line_into, moved
 from reflight_otel.api.programs import PYTHON
 from reflight_otel.capture import seal
 from reflight_otel.capture.verify import State, verify
@@ -21,7 +21,6 @@ from reflight_otel.schemas.errors import ReflightError
 from reflight_otel.schemas.payload import Payload
 from reflight_otel.schemas.span import Recording, Span
 
-_PATH_IN_A_LINE: Final = re.compile(r"""(?<![^\s=:'"])/[^\s:;&|)'"]+""")
 _MAY_NAME_FOLDERS: Final = (attr.RUN_NOTES, attr.RUN_SETTINGS)
 _TOLD: Final = (attr.STDOUT, attr.FINAL_TEXT, attr.ERROR)
 
@@ -52,8 +51,7 @@ def portable_command(command: Sequence[str], project: Path) -> tuple[str, ...]:
         if position == 0 and PYTHON.fullmatch(name):
             return "python"
         if re.search(r"\s", word) and not os.path.exists(word):
-            line = _PATH_IN_A_LINE.sub(lambda path: into(path[0], project), word)
-            return moved(line, project, Path("{project}"))
+            return moved(line_into(word, project), project, Path("{project}"))
         if not os.path.isabs(value) or value.startswith("/dev/"):
             return word
         installed = os.path.dirname(word) == os.path.dirname(sys.executable)

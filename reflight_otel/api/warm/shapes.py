@@ -6,9 +6,9 @@ import shutil
 from dataclasses import dataclass
 
 from reflight_otel.api.child import Launch
+from reflight_otel.api.programs import CPYTHON
 
 HASH_SEED = "PYTHONHASHSEED"
-_PYTHON = re.compile(r"python[\d.]*")
 _FLAG = re.compile(r"-[bBOPqsu]+|-[WX].+")
 _AGENT_RUNNER = "reflight_otel.api.call_agent"
 # The interpreter and C libraries read these, where no watch on `os.environ` sees it.
@@ -34,7 +34,7 @@ class Shape:
 def shape_of(launch: Launch, packages: tuple[str, ...]) -> Shape | None:
     """None for anything but `python script` and `python -m module`."""
     words = list(launch.command)
-    if not _PYTHON.fullmatch(os.path.basename(words[0])):
+    if not CPYTHON.fullmatch(os.path.basename(words[0])):
         return None
     at = 1
     while at < len(words) and (_FLAG.fullmatch(words[at]) or words[at] in ("-W", "-X")):
